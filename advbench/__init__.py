@@ -1,0 +1,45 @@
+"""Attack a classifier, then measure its calibration and OOD scores on the attacked sets."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from advbench.data import load_data as load_data
+    from advbench.errors import InputError as InputError
+    from advbench.evaluation import evaluate as evaluate
+    from advbench.models import Model as Model
+    from advbench.models import from_flax as from_flax
+    from advbench.models import from_function as from_function
+    from advbench.models import from_jax as from_jax
+    from advbench.models.loading import load_model as load_model
+    from advbench.store.files import load_run as load_run
+    from advbench.store.results import Run as Run
+    from advbench.studies.photo import attack_photo as attack_photo
+    from advbench.studies.train import train as train
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `advbench --help` does not wait for JAX.
+_HOMES = {
+    "InputError": "errors",
+    "Model": "models",
+    "Run": "store.results",
+    "attack_photo": "studies.photo",
+    "evaluate": "evaluation",
+    "from_flax": "models",
+    "from_function": "models",
+    "from_jax": "models",
+    "load_model": "models.loading",
+    "load_data": "data",
+    "load_run": "store.files",
+    "train": "studies.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"advbench.{_HOMES[name]}"), name)
+    if name in ("attacks", "metrics", "strategies"):
+        return import_module(f"advbench.{name}")
+    raise AttributeError(f"module 'advbench' has no attribute {name!r}")

@@ -1,0 +1,16 @@
+"""The command line: words in, calls out."""
+
+import sys
+from collections.abc import Sequence
+
+from advbench.cli.commands import app
+from advbench.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, and with 2 and one message on bad input."""
+    try:
+        app(arguments, prog_name="advbench")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

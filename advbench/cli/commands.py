@@ -1,0 +1,179 @@
+"""The commands. Each imports its work late, so that `--help` and a typo answer at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from advbench.errors import parse_number
+
+app = typer.Typer(
+    help="Attack a classifier, then measure its calibration and OOD scores.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ModelName = Annotated[str, Option(help="file.py:name, a folder from train, or a hub name.")]
+DataName = Annotated[str, Option(help="An .npz file, digits:train or digits:test.")]
+ThreatText = Annotated[str, Option(help="Norm and radius: linf:8/255, l2:0.5 or l0:40.")]
+Out = Annotated[Path, Option(help="The folder to write. Nothing in it is overwritten.")]
+Weights = Annotated[str | None, Option(help="A safetensors file to load into the model.")]
+Mean = Annotated[str | None, Option(help="Normalise inside the model: 0.485,0.456,0.406.")]
+Std = Annotated[str | None, Option(help="Goes with --mean.")]
+Target = Annotated[str | None, Option(help="The class to reach, by index or name.")]
+Seed = Annotated[int, Option(help="Decides every random draw.")]
+Bounds = Annotated[tuple[float, float], Option(help="The least and the greatest input value.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(help="By default, a new folder in reports/.")] = None,
+) -> None:
+    """Train two small CNNs on MNIST digits, attack both and write a report."""
+    from advbench.cli.tables import show_runs
+    from advbench.studies.demo import demo
+
+    show_runs(*demo(out))
+
+
+@app.command("eval")
+def evaluate(
+    model: ModelName,
+    data: DataName,
+    threat: ThreatText,
+    out: Out,
+    attack: Annotated[
+        list[str] | None, Option(help="Such as pgd:steps=100; may be repeated. Default: auto.")
+    ] = None,
+    limit: Annotated[int | None, Option(help="Take a seeded, stratified subset.")] = None,
+    first: Annotated[int | None, Option(help="Take the first examples.")] = None,
+    seed: Seed = 0,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+    target: Target = None,
+    verdict_only: Annotated[
+        bool, Option("--verdict-only", help="Stop at each first break; skip the scores.")
+    ] = False,
+    fit_data: Annotated[str | None, Option(help="Data to fit the detectors on.")] = None,
+    outliers: Annotated[
+        list[str] | None, Option(help="Outliers to score; may be repeated.")
+    ] = None,
+    bounds: Bounds = (0, 1),
+    batch_size: Annotated[int | None, Option(help="Rows per call of the model.")] = None,
+) -> None:
+    """Attack a model on a data set and write a report."""
+    from advbench.cli.tables import show_runs
+    from advbench.studies.study import Study
+
+    study = Study(
+        data,
+        threat,
+        model,
+        attacks=attack or None,
+        weights=weights,
+        mean=_numbers("--mean", mean),
+        std=_numbers("--std", std),
+        limit=limit,
+        first=first,
+        target=target,
+        fit_data=fit_data,
+        outliers=outliers or [],
+        bounds=bounds,
+        verdict_only=verdict_only,
+        seed=seed,
+        batch_size=batch_size,
+    )
+    show_runs([study.run(out)], out / "report.html")
+
+
+@app.command()
+def run(
+    config: Annotated[Path, Argument(help="A TOML file, or the name of a shipped one.")],
+    out: Annotated[Path | None, Option(help="By default, reports/ and the config's name.")] = None,
+) -> None:
+    """Run the study that a config file describes."""
+    from advbench.config import read_config
+
+    settings, out = read_config(config), out or Path("reports", config.stem)
+    from advbench.cli.tables import show_runs
+    from advbench.studies.study import Study
+
+    show_runs([Study(**settings).run(out)], out / "report.html")
+
+
+@app.command()
+def attack(
+    photo: Path,
+    model: ModelName,
+    threat: ThreatText,
+    out: Out,
+    attack: Annotated[str | None, Option(help="Default: pgd, or saliency under l0.")] = None,
+    target: Target = None,
+    seed: Seed = 0,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+) -> None:
+    """Attack one photo and save the result as a PNG."""
+    from advbench.cli.tables import show_photo
+    from advbench.models.loading import load_model
+    from advbench.studies.photo import attack_photo
+
+    loaded = load_model(model, weights, _numbers("--mean", mean), _numbers("--std", std))
+    show_photo(
+        attack_photo(
+            loaded, photo, threat=threat, out=out, attack=attack, target=target, seed=seed
+        ),
+        out,
+    )
+
+
+@app.command()
+def train(
+    data: DataName,
+    out: Out,
+    recipe: Annotated[str, Option(help="plain or adversarial.")] = "plain",
+    threat: Annotated[str | None, Option(help="For the adversarial recipe.")] = None,
+    network: Annotated[str | None, Option(help="Default: lenet for images, else mlp.")] = None,
+    epochs: int = 10,
+    batch_size: int = 64,
+    learning_rate: float = 0.003,
+    bounds: Bounds = (0, 1),
+    seed: Seed = 0,
+) -> None:
+    """Train a built-in network. The folder then serves as a --model."""
+    from advbench.data import load_data
+    from advbench.studies.train import train
+
+    model = train(
+        load_data(data),
+        recipe=recipe,
+        threat=threat,
+        network=network,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        bounds=bounds,
+        seed=seed,
+        out=out,
+    )
+    print(f"Trained {model.name}. Use it with: --model {out}")
+
+
+@app.command("list")
+def catalogue() -> None:
+    """List the attacks, detectors, networks, recipes, data sets and configs."""
+    from advbench.cli.tables import show_catalogue
+
+    show_catalogue()
+
+
+def _numbers(name: str, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    return [parse_number(name, part) for part in text.strip("[]() ").replace(",", " ").split()]

@@ -1,0 +1,92 @@
+"""Results in the terminal."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from advbench.report import wording
+from advbench.report.wording import interval, number, percent
+from advbench.store.results import Run
+
+if TYPE_CHECKING:
+    from advbench.studies.photo import PhotoResult
+
+
+def show_runs(runs: Sequence[Run], report: Path) -> None:
+    console = _console()
+    for run in runs:
+        console.print(
+            f"\n{run.setup['model']}: {percent(run.robust_accuracy)} {wording.verdict_name(run)} "
+            f"({interval(run.robust_interval)}) at {run.setup['threat']}, "
+            f"{len(run.robust):,} examples",
+            style="bold",
+        )
+        scores = ["ECE", *(f"AUROC\n{name}" for name in run.clean.ood)] if run.clean.ood else []
+        table = _table("set", "accuracy", "success", *scores, "seconds")
+        for result in (run.clean, *run.attacks.values()):
+            cells = [result.name, percent(result.accuracy), percent(result.success_rate)]
+            if result.calibration is not None:
+                cells.append(f"{result.calibration.ece:.3f}")
+                cells += [
+                    f"{one.auroc:.3f}" if result.baseline else "–" for one in result.ood.values()
+                ]
+            table.add_row(*cells, f"{result.seconds:.1f}")
+        for name, found in run.outliers.items():
+            table.add_row(name, *"–––", *(f"{one.auroc:.3f}" for one in found.values()), "–")
+        console.print(table)
+        for note in wording.all_notes(run):
+            console.print(f"Note: {note}", soft_wrap=True)
+    console.print(f"\nReport: {report}", soft_wrap=True)
+
+
+def show_photo(result: "PhotoResult", out: Path) -> None:
+    first, console = result.before[0], _console()
+    after = number(result.original_class_probability)
+    console.print(f"{result.sentence}.", style="bold", soft_wrap=True)
+    console.print(
+        f"Probability of {first.name}: {number(first.probability)} before, {after} after."
+    )
+    console.print(f"Saved {out / 'adversarial.png'} and {out / 'report.html'}", soft_wrap=True)
+
+
+def show_catalogue() -> None:
+    import advbench.strategies  # noqa: F401  (importing it registers them)
+    from advbench.attacks.base import REGISTRY
+    from advbench.config import shipped_configs
+    from advbench.data.sources import BUILT_IN
+    from advbench.defenses.ood import DETECTORS
+    from advbench.defenses.training import RECIPES
+    from advbench.models.networks import NETWORKS
+
+    console, table = _console(), _table("attack", "needs", "norms", "settings", justify="left")
+    for name, kind in sorted(REGISTRY.items()):
+        settings = " ".join(
+            field.name if field.default is None else f"{field.name}={field.default}"
+            for field in dataclasses.fields(kind)
+        )
+        table.add_row(name, kind.needs, " ".join(kind.norms), settings)
+    console.print(table)
+    for title, names in {
+        "Detectors": DETECTORS,
+        "Networks": NETWORKS,
+        "Recipes": RECIPES,
+        "Data sets": BUILT_IN,
+        "Configs": shipped_configs(),
+    }.items():
+        console.print(f"{title}: {', '.join(names)}")
+
+
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def _table(first: str, *others: str, justify: str = "right") -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, show_edge=False)
+    for title in others:
+        table.add_column(title, justify=justify)  # type: ignore[arg-type]
+    return table

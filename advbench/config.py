@@ -1,0 +1,117 @@
+"""Reads a study from a TOML file."""
+
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from advbench.errors import InputError, unknown
+
+MOST_BYTES = 2**20
+
+_several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Names, Numbers = Annotated[list[str], _several], Annotated[list[float], _several]
+
+
+class _Table(BaseModel):
+    """Keys that are left out stay unset, so that the defaults are those of the API."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _Training(_Table):
+    data: str
+    recipe: str | None = None
+    threat: str | None = None
+    network: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+
+
+class _Config(_Table):
+    data: str
+    threat: str
+    model: str | None = None
+    train: _Training | None = None
+    attacks: Names | None = None
+    weights: str | None = None
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    limit: int | None = None
+    first: int | None = None
+    target: int | str | None = None
+    fit_data: str | None = None
+    outliers: Names | None = None
+    bounds: Numbers | None = None
+    verdict_only: bool | None = None
+    seed: int | None = None
+    batch_size: int | None = None
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {
+        path.stem: path for path in sorted(Path(str(files("advbench") / "configs")).glob("*.toml"))
+    }
+
+
+def read_config(source: str | Path) -> dict[str, Any]:
+    """The arguments of a `Study`, from a file or from the name of a shipped config.
+
+    A path in it is taken from the config's folder if it exists there.
+    """
+    path = Path(source).expanduser()
+    if not path.is_file():
+        shipped = shipped_configs()
+        if path.stem not in shipped or path.parent.name not in ("", "configs"):
+            raise InputError(
+                f"There is no file {source}. Give one, or one of: {', '.join(shipped)}."
+            )
+        path = shipped[path.stem]
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{source} is over 1 MiB, too large for a config. Give a TOML file.")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, OSError, RecursionError) as error:
+        raise InputError(
+            f"Cannot read {source} ({error}). Save it as valid TOML in UTF-8."
+        ) from None
+    try:
+        config = _Config.model_validate(table).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise InputError(f"{source}: {_explain(error)}") from None
+    _anchor(config, path.parent)
+    _anchor(config.get("train", {}), path.parent)
+    return config
+
+
+def _explain(error: ValidationError) -> str:
+    # A mistyped key also leaves the right one missing, so it goes first.
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    inside = fault["loc"][0] == "train" and len(fault["loc"]) > 1
+    key, place = fault["loc"][inside], " in [train]" if inside else ""
+    if fault["type"] == "extra_forbidden":
+        if inside and key in _Config.model_fields:
+            return f"The key {key!r} is no setting of training. Move it above [train]."
+        return str(unknown(f"key{place}", key, (_Training if inside else _Config).model_fields))
+    if fault["type"] == "missing":
+        return f"The key {key!r} is missing{place}. Add it."
+    wanted = (
+        "should be a table"
+        if fault["type"] == "model_type"
+        else fault["msg"].removeprefix("Input ")
+    )
+    return f"{key}{place} {wanted}, not {fault['input']!r}."
+
+
+def _anchor(table: dict[str, Any], folder: Path) -> None:
+    def anchored(value: str) -> str:
+        file = value.rpartition(":")[0] if ".py:" in value else value
+        return str(folder / value) if (folder / file).exists() else value
+
+    for key in table.keys() & {"model", "weights", "data", "fit_data"}:
+        table[key] = anchored(table[key])
+    if "outliers" in table:
+        table["outliers"] = list(map(anchored, table["outliers"]))

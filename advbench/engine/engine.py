@@ -1,0 +1,170 @@
+"""A model under attack: searches, checks, and the count of every pass."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import wait
+from threading import Event
+from typing import Any
+
+import jax
+import numpy as np
+
+from advbench.attacks.base import Attack, Problem
+from advbench.engine.compile import build_machine
+from advbench.engine.lane import Found, Machine, nothing_found, run_lane
+from advbench.engine.layout import choose_layout, platform, threads
+from advbench.engine.predict import Outputs, Predictor, examine, model_failure
+from advbench.engine.step import Program, Rules
+from advbench.errors import InputError
+from advbench.goal import Goal
+from advbench.keys import example_seeds
+from advbench.models import Model
+from advbench.threat import Threat
+
+SEARCH_DRAWS = 8  # passes averaged per point, while attacking a random model
+
+
+class Engine:
+    """Runs attacks on one model under one threat. `examples` is the size of the data set."""
+
+    def __init__(
+        self,
+        model: Model,
+        threat: Threat,
+        shape: tuple[int, ...],
+        examples: int,
+        seed: int = 0,
+        batch_size: int | None = None,
+    ) -> None:
+        self.model, self.threat, self.seed = model, threat, seed
+        self.on_progress: Callable[[int, int], Any] = lambda done, total: None
+        self.backward_passes = 0
+        self.noise = 0.0  # standard deviation of the logits between passes
+        self._examples, self._search_rows = examples, 0
+        function, params, anatomy = model.function, model.params, None
+        try:
+            if function.traceable:
+                params = jax.device_put(params)
+                anatomy = examine(function, params, shape)
+            self.blocks_gradients = anatomy is not None and anatomy.blocks_gradients
+            activations = None if anatomy is None else anatomy.activations
+            self.layout = choose_layout(activations, examples, batch_size, platform())
+            rows = min(self.layout.rows, math.ceil(examples / self.layout.lanes))
+            self._predictor = Predictor(function, params, shape, self.layout._replace(rows=rows))
+        except Exception as error:
+            raise model_failure(error, shape, function.traceable) from error
+
+    @property
+    def forward_passes(self) -> int:
+        return self._predictor.rows + self._search_rows
+
+    @property
+    def outputs(self) -> str | None:
+        """Whether the model gives "logits" or "probabilities", once `first_pass` has run."""
+        return self._predictor.function.outputs
+
+    def first_pass(self, x: np.ndarray) -> Outputs:
+        """Predicts the first examples, and learns what the outputs are and whether they vary."""
+        predictor, seeds = self._predictor, example_seeds(self.seed, np.arange(len(x)))
+        # The repeat has other neighbours, so it also shows statistics taken over the batch.
+        repeated = np.arange(min(len(x), 16))[::-1]
+        try:
+            scores, features = predictor.raw(x, seeds)
+            again, _ = predictor.raw(x[repeated], seeds[repeated], draw=1)
+        except Exception as error:
+            raise model_failure(error, x.shape[1:], predictor.function.traceable) from error
+        predictor.function = predictor.function.settled(scores)
+        logits = predictor.function.logits(scores)
+        with np.errstate(invalid="ignore"):
+            change = np.nan_to_num(
+                logits[repeated] - predictor.function.logits(again), posinf=0, neginf=0
+            )
+        if np.abs(change).max() > 1e-3 * np.abs(logits[np.isfinite(logits)]).max(initial=0):
+            self.noise = float(np.sqrt((change**2).mean() / 2))
+        predictor.random = self.noise > 0 or predictor.function.keyed
+        return predictor(x, seeds) if predictor.random else Outputs(logits, features)
+
+    def predict(self, x: np.ndarray, ids: np.ndarray) -> Outputs:
+        return self._predictor(x, example_seeds(self.seed, ids))
+
+    def problems(self, x: np.ndarray, logits: np.ndarray, goal: Goal, ids: np.ndarray) -> Problem:
+        """Packs a batch of examples for `search`."""
+        return make_problems(x, logits, goal, self.threat, ids, example_seeds(self.seed, ids))
+
+    def search(self, attack: Attack[Any], jobs: Problem, stop_early: bool) -> Found:
+        """Runs the attack once per job. In the result, `steps` counts the points asked for.
+
+        Nothing that it returns counts until `check` has passed it.
+        """
+        found = nothing_found(jobs)
+        if not len(jobs.x):
+            return found
+        machine = self.prepare(attack, jobs)
+        # Three standard deviations of the difference of two averaged logits.
+        noise = 3 * self.noise * math.sqrt(2 / SEARCH_DRAWS)
+        rules = Rules(np.bool_(stop_early), np.float32(self.layout.rounding), np.float32(noise))
+        rows = self._run_lanes(machine, jobs, rules, found)
+        self._search_rows += rows
+        self.backward_passes += rows * machine.gradients
+        if self._predictor.random:
+            self._measure_again(attack, jobs, found)
+        return found._replace(steps=found.steps * machine.points)
+
+    def prepare(self, attack: Attack[Any], jobs: Problem) -> Machine:
+        """Starts compiling the attack in the background, unless that has been done."""
+        predictor, layout = self._predictor, self.layout
+        draws = SEARCH_DRAWS if predictor.random else 1
+        program = Program(attack, predictor.function, draws, layout.steps_per_call)
+        most = math.ceil(self._examples / layout.lanes)
+        return build_machine(program, predictor.params, jobs.take(np.arange(1)), layout.rows, most)
+
+    def check(self, problems: Problem, points: np.ndarray) -> tuple[np.ndarray, Outputs]:
+        """Which points are real breaks: inside ball and box, and meeting the goal."""
+        if not self.threat.allows(problems.x, points).all():
+            raise InputError(
+                "An attack returned a point outside the threat, so its results were discarded. "
+                "Pass each point through problem.threat.project."
+            )
+        outputs = self._predictor(points, problems.seed)
+        return problems.goal.met(outputs.logits), outputs
+
+    def _run_lanes(self, machine: Machine, jobs: Problem, rules: Rules, found: Found) -> int:
+        retired: list[int] = []
+        cancelled = Event()
+        total = len(jobs.x)
+
+        def lane(order: np.ndarray) -> int:
+            return run_lane(machine, jobs, np.sort(order), rules, found, progress, cancelled)
+
+        def progress(count: int) -> None:
+            retired.append(count)
+            if len(retired) % 8 == 1:
+                self.on_progress(sum(retired), total)
+
+        # A fixed split keeps the pass counts repeatable and the jobs of an example together.
+        lanes = min(self.layout.lanes, math.ceil(total / len(machine.empty.active)))
+        orders = np.array_split(np.argsort(jobs.id, kind="stable"), lanes)
+        if lanes == 1:
+            return lane(orders[0])
+        running = [threads().submit(lane, order) for order in orders]
+        try:
+            return sum(future.result() for future in running)
+        finally:
+            cancelled.set()
+            wait(running)
+
+    def _measure_again(self, attack: Attack[Any], jobs: Problem, found: Found) -> None:
+        """Replaces the noisy margins of a search by means over many fresh draws."""
+        ran = np.flatnonzero(found.steps)
+        jobs = jobs.take(ran)
+        logits = self._predictor(found.point[ran], jobs.seed).logits
+        found.margin[ran] = jax.jit(jax.vmap(attack.rank))(logits, jobs)
+        found.broken[ran] &= jobs.goal.met(logits)
+
+
+def make_problems(x: Any, logits: Any, goal: Goal, threat: Threat, ids: Any, seeds: Any) -> Problem:
+    """A batch of problems in their first round."""
+    count = len(x)
+    threats = jax.tree.map(lambda value: np.full(count, value, np.float32), threat)
+    goal, ids = jax.tree.map(lambda leaf: leaf.astype(np.int32), (goal, ids))
+    return Problem(x, logits, goal, threats, ids, seeds, np.zeros(count, np.int32))

@@ -1,0 +1,54 @@
+"""How many rows go through the model at once, chosen for the model and the device."""
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import NamedTuple
+
+import jax
+
+
+class Layout(NamedTuple):
+    lanes: int  # groups of slots, each driven by its own thread
+    rows: int  # rows per call of the model
+    steps_per_call: int
+    rounding: float  # how far the search's logits may be from the final check's, relatively
+
+
+def choose_layout(
+    activations: int | None, examples: int, batch_size: int | None, platform: str
+) -> Layout:
+    """`activations` counts the values that one row produces; it is None for a host model.
+
+    On the CPU a pass is fastest when its activations fit the cache, and XLA shares such small
+    operations poorly between cores, so each core gets a lane of its own. A convolution's gradient
+    is many times slower inside a `lax` loop there, so a call takes one step. On an accelerator,
+    dispatch is what costs: one wide lane takes several steps a call.
+    """
+    if activations is None:
+        layout = Layout(1, 256, 1, 1e-5)
+    elif platform == "cpu":
+        layout = Layout(min(_cores(), 4), _power_of_two(1e6 / activations, 4, 32), 1, 1e-5)
+    else:
+        layout = Layout(1, _power_of_two(4e8 / activations, 8, 1024), 8, 5e-3)
+    lanes = min(layout.lanes, examples)
+    return layout._replace(lanes=lanes, rows=batch_size or layout.rows)
+
+
+@cache
+def threads() -> ThreadPoolExecutor:
+    """The threads that drive lanes."""
+    return ThreadPoolExecutor(8, thread_name_prefix="advbench")
+
+
+def platform() -> str:
+    return jax.default_backend()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _power_of_two(value: float, least: int, most: int) -> int:
+    return min(max(2 ** math.floor(math.log2(value)), least), most)

@@ -1,0 +1,46 @@
+"""The one error that bad input raises, and helpers that word it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from fractions import Fraction
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the remedy."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name: it suggests the closest, or else lists the choices."""
+    choices = list(known)
+    if close := get_close_matches(str(name).lower(), choices, n=1):
+        remedy = f"Did you mean {close[0]!r}?"
+    elif choices:
+        remedy = f"Choose from: {', '.join(choices[:30])}{', ...' if len(choices) > 30 else '.'}"
+    else:
+        remedy = "There are none: leave it out."
+    return InputError(f"Unknown {kind} {name!r}. {remedy}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's exception, short enough to stand inside a message."""
+    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    """Refuses anything but a whole number from `least` that fits the device's integers."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) < 2**31
+    ):
+        raise InputError(f"{name} must be a whole number from {least} to 2³¹ − 1, not {value!r}.")
+
+
+def parse_number(name: str, text: str) -> float:
+    """Reads `0.03` or `8/255`."""
+    top, slash, bottom = text.partition("/")
+    try:
+        return float(Fraction(float(top)) / Fraction(float(bottom) if slash else 1))
+    except (ValueError, ArithmeticError):
+        raise InputError(f"{name} must be a number such as 0.03 or 8/255, not {text!r}.") from None

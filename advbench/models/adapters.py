@@ -1,0 +1,159 @@
+"""Turns the user's classifier into a `Model`."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from advbench.errors import InputError, unknown
+from advbench.models.model import OUTPUTS, Function, Model
+
+
+def from_jax(
+    apply: Callable[..., Any],
+    params: Any = None,
+    *,
+    random: bool = False,
+    name: str = "model",
+    class_names: Sequence[str] | None = None,
+) -> Model:
+    """Wraps a pure function `apply(params, x)` that returns logits or `(logits, features)`.
+
+    A `random` model is called as `apply(params, x, key)`. Models that share `apply` and the shapes
+    of `params` share their compiled code.
+    """
+    try:
+        inspect.signature(apply).bind(*range(3 if random else 2))
+    except TypeError:
+        raise InputError(
+            "from_jax needs a function apply(params, x), or apply(params, x, key) together with "
+            "random=True. Use from_flax for a Flax module and from_function for NumPy code."
+        ) from None
+    function = Function(_hashable(apply), traceable=True, keyed=random)
+    return Model(function, params, name, _names(class_names))
+
+
+def from_flax(
+    module: Any,
+    variables: Any = None,
+    *,
+    name: str | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Model:
+    """Wraps an NNX module, or a Linen module and its variables, in evaluation mode.
+
+    The module is copied: its flags, weights and statistics stay as they are.
+    """
+    from flax import linen, nnx
+
+    apply: Callable[..., Any]
+    if isinstance(module, nnx.Module):
+        copy = nnx.clone(module)
+        copy.eval()
+        graph, state = nnx.split(copy)
+        apply, variables = _Nnx(graph, _evaluation_flags(module)), nnx.to_pure_dict(state)
+    elif not isinstance(module, linen.Module):
+        raise InputError(f"from_flax needs a Flax module, not {type(module).__name__}.")
+    elif variables is None:
+        raise InputError("A Linen module holds no weights: call from_flax(module, variables).")
+    else:
+        fields = {flag: value for flag, value in _EVALUATING.items() if hasattr(module, flag)}
+        apply = _Linen(module.clone(**fields), _evaluation_flags(module))
+        variables = variables if "params" in variables else {"params": variables}
+    return from_jax(apply, variables, name=name or type(module).__name__, class_names=class_names)
+
+
+def from_function(
+    function: Callable[[np.ndarray], Any],
+    outputs: str = "logits",
+    *,
+    name: str = "model",
+    class_names: Sequence[str] | None = None,
+) -> Model:
+    """Wraps any function from a NumPy batch to NumPy scores, for black-box attacks."""
+    if outputs not in OUTPUTS:
+        raise unknown("kind of outputs", outputs, OUTPUTS)
+    if not callable(function):
+        raise InputError(f"from_function needs a function, not {type(function).__name__}.")
+    # The copy keeps a function that edits its input from editing the attack's state.
+    wrapped = Function(lambda _, x: function(np.array(x)), traceable=False, outputs=outputs)
+    return Model(wrapped, None, name, _names(class_names))
+
+
+def is_model(value: Any) -> bool:
+    """Whether `as_model` takes it: a model that needs nothing more to be said about it."""
+    nnx = sys.modules.get("flax.nnx")
+    return isinstance(value, Model) or (nnx is not None and isinstance(value, nnx.Module))
+
+
+def as_model(value: Any) -> Model:
+    if not is_model(value):
+        raise InputError(
+            f"A {type(value).__name__} is not yet a model. Wrap it with advbench.from_jax, "
+            "advbench.from_flax or advbench.from_function."
+        )
+    return value if isinstance(value, Model) else from_flax(value)
+
+
+_EVALUATING = {
+    "train": False,
+    "training": False,
+    "is_training": False,
+    "deterministic": True,
+    "use_running_average": True,
+}
+Flags = tuple[tuple[str, bool], ...]
+
+
+def _evaluation_flags(module: Any) -> Flags:
+    """The arguments of the module's `__call__` that, by convention, switch training off."""
+    accepted = inspect.signature(module.__call__).parameters
+    return tuple((flag, value) for flag, value in _EVALUATING.items() if flag in accepted)
+
+
+@dataclass(frozen=True)
+class _Nnx:
+    graph: Any
+    flags: Flags
+
+    def build(self, state: Any) -> Any:
+        from flax import nnx
+
+        return nnx.merge(self.graph, state)
+
+    def __call__(self, state: Any, x: jax.Array) -> Any:
+        return self.build(state)(x, **dict(self.flags))
+
+
+@dataclass(frozen=True)
+class _Linen:
+    module: Any
+    flags: Flags
+
+    def __call__(self, variables: Any, x: jax.Array) -> Any:
+        return self.module.apply(variables, x, **dict(self.flags))
+
+
+@dataclass(frozen=True, eq=False)
+class _ByIdentity:
+    apply: Callable[..., Any] = field(repr=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.apply(*arguments)
+
+
+def _hashable(apply: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled code is looked up by hash, which a module with a list among its fields lacks."""
+    try:
+        hash(apply)
+    except TypeError:
+        return _ByIdentity(apply)
+    return apply
+
+
+def _names(class_names: Sequence[str] | None) -> tuple[str, ...] | None:
+    return None if class_names is None else tuple(map(str, class_names))

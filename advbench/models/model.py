@@ -1,0 +1,134 @@
+"""A classifier: a function, its weights, and how to read its outputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from advbench.errors import InputError, unknown
+
+OUTPUTS = ("logits", "probabilities", "labels")
+
+
+@dataclass(frozen=True)
+class Function:
+    """The part of a model that compiled code depends on. Equal functions share a compilation."""
+
+    apply: Callable[..., Any]  # (params, x) or, if keyed, (params, x, key)
+    traceable: bool  # JAX can compile it; otherwise the host calls it with NumPy arrays
+    outputs: str | None = None  # None until the clean pass tells logits from probabilities
+    keyed: bool = False
+
+    def raw(self, params: Any, x: Any, keys: Any = None) -> tuple[Any, Any]:
+        """The outputs `[rows, classes]` as the model gives them, and its features or None."""
+        if self.keyed:
+            # One key per row, so that no draw depends on a row's neighbours in the batch.
+            rows = jax.vmap(lambda row, key: _unpack(self.apply(params, row[None], key)))(x, keys)
+            scores, features = jax.tree.map(lambda batch: batch[:, 0], rows)
+        else:
+            scores, features = _unpack(self.apply(params, x))
+        arrays: Any = jax.numpy if self.traceable else np
+        scores = arrays.asarray(scores, np.float32)
+        if scores.ndim not in (1, 2) or len(scores) != len(x):
+            raise InputError(
+                f"The model turned {len(x)} inputs into an array of shape {scores.shape}. "
+                "It must return one row of class scores per input."
+            )
+        if features is not None:
+            features = arrays.asarray(features, np.float32)
+            if features.ndim > 2:  # A feature map is averaged over its positions.
+                features = features.mean(axis=tuple(range(1, features.ndim - 1)))
+            features = features.reshape(len(x), -1)
+        return scores.reshape(len(x), -1), features
+
+    def logits(self, scores: Any) -> Any:
+        """Turns raw outputs into logits. A single output is the second of two classes."""
+        arrays = scores.__array_namespace__()
+        if scores.shape[1] == 1:
+            first = 1 - scores if self.outputs == "probabilities" else arrays.zeros_like(scores)
+            scores = arrays.concat([first, scores], axis=1)
+        if self.outputs == "probabilities":
+            return arrays.log(arrays.maximum(scores, np.finfo(np.float32).tiny))
+        return scores
+
+    def settled(self, scores: np.ndarray) -> "Function":
+        """Tells from raw outputs on clean data whether they are probabilities."""
+        scores = scores[np.isfinite(scores).all(axis=1)]
+        bounded = ((scores >= 0) & (scores <= 1 + 1e-5)).all()
+        normalised = scores.shape[1] == 1 or (np.abs(scores.sum(axis=1) - 1) < 0.01).all()
+        if self.outputs == "probabilities" and not bounded:
+            raise InputError('The outputs leave [0, 1]. If they are logits, pass outputs="logits".')
+        found = "probabilities" if bounded and normalised else "logits"
+        return replace(self, outputs="probabilities" if self.outputs == "probabilities" else found)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A classifier. Make one with `from_jax`, `from_flax`, `from_function` or `load_model`."""
+
+    function: Function
+    params: Any = None
+    name: str = "model"
+    class_names: tuple[str, ...] | None = None
+    input_shape: tuple[int, ...] | None = None
+
+    @property
+    def offers(self) -> tuple[str, ...]:
+        """What an attack can learn from this model."""
+        if self.function.outputs == "labels":
+            return ("labels",)
+        return (
+            ("gradients", "scores", "labels") if self.function.traceable else ("scores", "labels")
+        )
+
+    def class_index(self, text: str) -> int:
+        """A class by its index, or by its name in any letter case."""
+        names = [name.lower().replace("_", " ") for name in self.class_names or ()]
+        wanted = text.strip().lower().replace("_", " ")
+        if wanted.isdecimal():
+            return int(wanted)
+        if names.count(wanted) > 1:
+            indices = [index for index, name in enumerate(names) if name == wanted]
+            raise InputError(f"The classes {indices} are all named {text!r}. Give the index.")
+        if not names:
+            raise InputError(f"The classes have no names. Give an index in place of {text!r}.")
+        if wanted not in names:
+            raise unknown("class", text, names)
+        return names.index(wanted)
+
+    def normalised(self, mean: Any, std: Any) -> "Model":
+        """The model behind `(x - mean) / std`, with one value or one per channel for each."""
+        mean, std = np.asarray(mean, np.float32), np.asarray(std, np.float32)
+        if not (np.isfinite(mean).all() and (std > 0).all()):
+            raise InputError(f"mean must be finite and std above 0, not {mean} and {std}.")
+        function = replace(self.function, apply=_Normalised(self.function.apply))
+        return replace(self, function=function, params=(self.params, mean, std))
+
+
+@dataclass(frozen=True)
+class _Normalised:
+    apply: Callable[..., Any]
+
+    def __call__(self, params: Any, x: Any, *key: Any) -> Any:
+        inner, mean, std = params
+        if {mean.size, std.size} - {1, x.shape[-1]}:
+            raise InputError(
+                f"The inputs have {x.shape[-1]} channel(s), but mean has {mean.size} value(s) and "
+                f"std {std.size}. Give one value, or one per channel."
+            )
+        return self.apply(inner, (x - mean) / std, *key)
+
+
+def _unpack(output: Any) -> tuple[Any, Any]:
+    """Finds scores and features in an array, a pair, a dict or an object with `.logits`."""
+    if isinstance(output, Mapping):
+        if "logits" not in output:
+            raise InputError(f'The model returned the keys {list(output)}. Name one "logits".')
+        return output["logits"], output.get("features")
+    if hasattr(output, "logits"):
+        return output.logits, getattr(output, "features", None)
+    if isinstance(output, tuple):
+        return output[0], output[1] if len(output) > 1 and hasattr(output[1], "shape") else None
+    return output, None

@@ -1,0 +1,131 @@
+"""A run as files in a folder. docs/results.md describes the format."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from advbench.errors import InputError, first_line
+from advbench.store.results import Detection, Result, Run, Table
+
+FORMAT_VERSION = 1
+REPORT, SUMMARY = "report.html", "summary.json"
+_EXAMPLES, _OUTLIERS, _ORIGINALS = "examples.parquet", "outliers.parquet", "originals.npz"
+# The summary comes last: a folder that has one is complete.
+RUN_FILES = (REPORT, "adversarial.npy", "attacks", _EXAMPLES, _OUTLIERS, _ORIGINALS, SUMMARY)
+_STORED = ("settings", "needs", "seconds", "forward_passes", "backward_passes", "notes")
+
+
+def points_path(folder: Path, attack: str | None) -> Path:
+    """Where one attack's points are kept, or with None the worst case over all attacks."""
+    return folder / "adversarial.npy" if attack is None else folder / "attacks" / f"{attack}.npy"
+
+
+def save_run(run: Run, folder: Path) -> None:
+    """Writes all but the points, which are written as they are found."""
+    tables = {result.name: result.table for result in (run.clean, *run.attacks.values())}
+    _write_tables(folder / _EXAMPLES, "attack", tables)
+    if run.outlier_scores:
+        _write_tables(folder / _OUTLIERS, "set", run.outlier_scores)
+    np.savez(folder / _ORIGINALS, ids=list(run.originals), x=list(run.originals.values()))
+    text = json.dumps(summary(run), indent=2, allow_nan=False, default=_plain)
+    (folder / SUMMARY).write_text(text + "\n", encoding="utf-8")
+
+
+def load_run(folder: str | Path) -> Run:
+    """Opens the folder that `evaluate(out=...)` wrote. Its arrays are memory-mapped."""
+    folder = Path(folder).expanduser()
+    try:
+        stored = json.loads((folder / SUMMARY).read_bytes())
+        if stored["format_version"] <= FORMAT_VERSION:
+            return _read(folder, stored)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} holds no whole run ({first_line(error)}). Give a run's output folder."
+        ) from None
+    raise InputError(f"A newer advbench wrote {folder}. Upgrade advbench to open it.")
+
+
+def summary(run: Run) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "examples": len(run.robust),
+        "clean_accuracy": run.clean_accuracy,
+        **_verdict(run),
+        "forward_passes": run.forward_passes,
+        "backward_passes": run.backward_passes,
+        "seconds": run.seconds,
+        "notes": run.notes,
+        "clean": _describe(run.clean),
+        "attacks": {name: _verdict(one) | _describe(one) for name, one in run.attacks.items()},
+        "outliers": {name: _separation(found) for name, found in run.outliers.items()},
+        "setup": run.setup,
+    }
+
+
+def _verdict(result: Run | Result) -> dict[str, Any]:
+    figures = ("robust_accuracy", "robust_interval", "success_rate")
+    return {key: getattr(result, key) for key in figures} | {"undecided": result.undecided.sum()}
+
+
+def _describe(result: Result) -> dict[str, Any]:
+    figures = ("accuracy", "accuracy_interval", "median_distance", "mean_queries", *_STORED)
+    described = {key: getattr(result, key) for key in figures}
+    if (found := result.calibration) is not None:
+        nll = found.nll if math.isfinite(found.nll) else None
+        described["calibration"] = {"ece": found.ece, "nll": nll, "confidence": found.confidence}
+    return described | {"ood": _separation(result.ood)}
+
+
+def _separation(found: dict[str, Detection]) -> dict[str, Any]:
+    return {name: {"auroc": one.auroc, "fpr_at_95_tpr": one.fpr} for name, one in found.items()}
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _read(folder: Path, stored: dict[str, Any]) -> Run:
+    tables = _read_tables(folder / _EXAMPLES, "attack")
+
+    def points(attack: str | None) -> np.ndarray:
+        return np.load(points_path(folder, attack), mmap_mode="r")
+
+    def result(name: str, described: dict[str, Any], **more: Any) -> Result:
+        return Result(name, tables[name], **{key: described[key] for key in _STORED}, **more)
+
+    clean, alone = result("clean", stored["clean"]), len(stored["attacks"]) == 1
+    attacks = {
+        name: result(name, described, adversarial=points(None if alone else name), baseline=clean)
+        for name, described in stored["attacks"].items()
+    }
+    outliers = _read_tables(folder / _OUTLIERS, "set") if stored["outliers"] else {}
+    with np.load(folder / _ORIGINALS) as shown:
+        originals = dict(zip(shown["ids"].tolist(), shown["x"], strict=True))
+    return Run(clean, attacks, points(None), stored["setup"], stored["notes"], outliers, originals)
+
+
+def _write_tables(path: Path, key: str, tables: dict[str, Table]) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    parts = (pa.table(table) for table in tables.values())
+    named = (
+        part.add_column(0, key, pa.repeat(name, len(part)))
+        for name, part in zip(tables, parts, strict=True)
+    )
+    parquet.write_table(pa.concat_tables(named), path)
+
+
+def _read_tables(path: Path, key: str) -> dict[str, Table]:
+    from pyarrow import parquet
+
+    whole = parquet.ParquetFile(path).read()
+    columns = {name: whole[name].to_numpy() for name in whole.column_names}
+    names = columns.pop(key)
+    return {
+        name: {column: values[names == name] for column, values in columns.items()}
+        for name in dict.fromkeys(names)
+    }

@@ -1,0 +1,6 @@
+"""Strategies run attacks through the engine, and may look across examples."""
+
+from advbench.strategies.base import Hunt, Strategy
+from advbench.strategies.choosing import choose_methods, parse_method
+
+__all__ = ["Hunt", "Strategy", "choose_methods", "parse_method"]

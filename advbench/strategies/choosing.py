@@ -1,0 +1,77 @@
+"""Reads attacks from their names, and refuses those that cannot serve."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from advbench.attacks.base import REGISTRY, Method
+from advbench.errors import InputError, parse_number, unknown
+from advbench.models import Model
+
+
+def parse_method(text: str) -> Method:
+    """Reads `pgd` or `pgd:steps=100,step_size=1/255`."""
+    name, _, rest = (part.strip() for part in text.lower().partition(":"))
+    if name not in REGISTRY:
+        hint = InputError(f"Name one attack at a time, not {text!r}.")
+        raise hint if "," in name else unknown("attack", name, REGISTRY)
+    known = [field.name for field in dataclasses.fields(REGISTRY[name])]
+    settings: dict[str, Any] = {}
+    for item in filter(None, map(str.strip, rest.split(","))):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        key = key.replace("-", "_")
+        if not equals or key in settings:
+            raise InputError(
+                f"Write each setting once, as in pgd:steps=100,restarts=2, not {text!r}."
+            )
+        if key not in known:
+            raise unknown(f"setting of {name}", key, known)
+        settings[key] = _value(key, value)
+    return REGISTRY[name](**settings)
+
+
+def _value(key: str, text: str) -> Any:
+    if text.isalpha():
+        return {"true": True, "false": False}.get(text, text)
+    number = parse_number(key, text)
+    return int(number) if number.is_integer() else number
+
+
+def choose_methods(
+    attacks: str | Method | Iterable[str | Method] | None, model: Model, norm: str, targeted: bool
+) -> dict[str, Method]:
+    """The attacks by the names that their results get: `pgd`, then `pgd-2` for a second one."""
+    chosen: dict[str, Method] = {}
+    seen: Counter[str] = Counter()
+    several = isinstance(attacks, Iterable) and not isinstance(attacks, str)
+    for given in attacks if several else ["auto" if attacks is None else attacks]:  # type: ignore[union-attr]
+        method = parse_method(given) if isinstance(given, str) else given
+        if not isinstance(method, Method):
+            raise InputError(
+                f'Give an attack as a name or an instance, such as "pgd", not {given!r}.'
+            )
+        name = getattr(method, "name", type(method).__name__.lower())
+        if not name.replace("-", "_").isidentifier() or name == "clean":
+            raise InputError(f"An attack cannot be named {name!r}. Use letters, digits and dashes.")
+        if reason := _objection(type(method), model, norm, targeted):
+            able = [
+                key for key, kind in REGISTRY.items() if not _objection(kind, model, norm, targeted)
+            ]
+            remedy = (
+                f"These apply: {', '.join(able)}." if able else "Give a model that returns scores."
+            )
+            raise InputError(f"{name} {reason}. {remedy}")
+        seen[name] += 1
+        chosen[name if seen[name] == 1 else f"{name}-{seen[name]}"] = method
+    if not chosen:
+        raise InputError("The list of attacks is empty. Name at least one, or leave it out.")
+    return chosen
+
+
+def _objection(kind: type[Method], model: Model, norm: str, targeted: bool) -> str | None:
+    if kind.needs not in model.offers:
+        return f"needs {kind.needs}, but the model gives only {model.offers[0]}"
+    if norm not in kind.norms:
+        return f"works under {' and '.join(kind.norms)}, not {norm}"
+    return "cannot aim at a target class" if targeted and not kind.can_target else None

@@ -1,0 +1,156 @@
+"""What the attacker may do: a norm ball around each input, inside a box of valid values."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from advbench.errors import InputError, parse_number
+
+_ORDERS = {"linf": np.inf, "l2": 2, "l0": 0}
+NORMS = tuple(_ORDERS)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Threat:
+    """A ball and a box. Only the norm is static, so another radius compiles nothing.
+
+    All methods but `distance` and `allows` take one example and can be traced.
+    """
+
+    norm: str = field(metadata={"static": True})
+    radius: Any
+    lower: Any = 0.0
+    upper: Any = 1.0
+
+    @staticmethod
+    def parse(text: str, bounds: tuple[float, float] = (0, 1)) -> "Threat":
+        """Reads `linf:8/255`, `l2:0.5` or `l0:40` (a number of features)."""
+        lower, upper = checked_bounds(bounds)
+        norm, colon, size = (part.strip() for part in str(text).lower().partition(":"))
+        if not colon:
+            raise InputError(f"Write the threat as NORM:RADIUS, as in linf:8/255, not {text!r}.")
+        if norm not in NORMS:
+            raise InputError(f"Unknown norm {norm!r}. Choose from: {', '.join(NORMS)}.")
+        radius = parse_number("The radius", size)
+        if radius < 0:
+            raise InputError(f"The radius {size} is negative. Give a radius of 0 or more.")
+        if norm == "linf" and radius > upper - lower:
+            raise InputError(
+                f"The linf radius {size} is wider than the input range [{lower:g}, {upper:g}]. "
+                f"The radius is in the inputs' units: did you mean linf:{size}/255?"
+            )
+        if norm == "l0" and not radius.is_integer():
+            raise InputError(f"An l0 radius counts features: give a whole number, not {size}.")
+        return Threat(norm, radius, lower, upper)
+
+    def into_box(self, point: Array) -> Array:
+        return jnp.clip(point, self.lower, self.upper)
+
+    def clamp(self, change: Array) -> Array:
+        """Limits each feature of a perturbation to what the ball allows, ignoring the box."""
+        return change if self.norm == "l0" else jnp.clip(change, -self.radius, self.radius)
+
+    def edges(self, x: Array) -> tuple[Array, Array]:
+        """The least and the greatest value that each feature can take."""
+        reach = self.clamp(self.upper - self.lower)
+        return jnp.maximum(x - reach, self.lower), jnp.minimum(x + reach, self.upper)
+
+    def contains(self, x: Array, point: Array) -> Array:
+        """Whether a point of the box lies in the ball."""
+        return jnp.linalg.norm((point - x).ravel(), _ORDERS[self.norm]) <= self.radius
+
+    def project(self, x: Array, point: Array) -> Array:
+        """The nearest point that is both in the ball around `x` and in the box."""
+        if self.norm == "linf":
+            return jnp.clip(point, *self.edges(x))
+        boxed = self.into_box(point)
+        if self.norm == "l0":
+            return jnp.where(self._largest((point - x) ** 2 - (point - boxed) ** 2), boxed, x)
+        return self._along(x, point - x, boxed - x, longest=1.0)
+
+    def furthest(self, x: Array, direction: Array) -> Array:
+        """The allowed point that lies furthest along `direction`."""
+        low, high = self.edges(x)
+        corner = jnp.where(direction > 0, high, jnp.where(direction < 0, low, x))
+        if self.norm == "linf":
+            return corner
+        if self.norm == "l0":
+            return jnp.where(self._largest(direction * (corner - x)), corner, x)
+        return self._along(x, self.steepest(direction), corner - x, longest=1e30)
+
+    def steepest(self, gradient: Array) -> Array:
+        """The step of norm 1 that gains most along `gradient`, however small that is."""
+        if self.norm == "linf":
+            return jnp.sign(gradient)
+        scaled = gradient / jnp.maximum(jnp.abs(gradient).max(), 1e-37)
+        return scaled / jnp.maximum(jnp.sqrt((scaled**2).sum()), 1e-37)
+
+    def sample(self, x: Array, key: Array) -> Array:
+        """A uniform draw from the ℓ∞ or ℓ2 ball, moved into the box."""
+        if self.norm == "linf":
+            return self.project(x, x + self.radius * jax.random.uniform(key, x.shape, x.dtype, -1))
+        # The first d coordinates of a point on the sphere in d + 2 dimensions fill the ball evenly.
+        sphere = self.steepest(jax.random.normal(key, (x.size + 2,), x.dtype))
+        return self.into_box(x + self.radius * sphere[2:].reshape(x.shape))
+
+    def distance(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The size of each perturbation in a batch."""
+        return self._sizes(np.abs(points.astype(np.float64) - x))
+
+    def allows(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Which points of a batch lie in ball and box, up to float32 rounding.
+
+        This is the final check. It runs in NumPy at double precision and shares no code with the
+        projections.
+        """
+        change = np.abs(points.astype(np.float64) - x)
+        if self.norm != "l0":
+            change = np.maximum(change - np.spacing(np.maximum(np.abs(x), np.abs(points))), 0)
+        boxed = (points >= np.float32(self.lower)) & (points <= np.float32(self.upper))
+        slack = {"linf": 1e-6, "l2": 1e-5, "l0": 0}[self.norm]
+        in_ball = self._sizes(change) <= self.radius * (1 + slack)
+        return in_ball & boxed.all(axis=tuple(range(1, x.ndim)))
+
+    def _sizes(self, change: np.ndarray) -> np.ndarray:
+        rows = change.reshape(len(change), math.prod(change.shape[1:]))
+        return np.linalg.norm(rows, _ORDERS[self.norm], axis=1)
+
+    def _along(self, x: Array, direction: Array, room: Array, longest: float) -> Array:
+        """`x + t * direction`, each feature stopping at its `room`, with t set to fill the ℓ2 ball.
+
+        The squared length is concave and piecewise linear in t², so Newton's method from below
+        never leaves the ball.
+        """
+        wanted, allowed = direction**2, room**2
+        square = self.radius**2 / jnp.maximum(wanted.sum(), 1e-30)
+        for _ in range(3):
+            stopped = square * wanted >= allowed
+            left = self.radius**2 - jnp.where(stopped, allowed, 0).sum()
+            moving = jnp.where(stopped, 0, wanted).sum()
+            square = jnp.maximum(square, left / jnp.maximum(moving, 1e-30))
+        length = jnp.minimum(jnp.sqrt(square), longest) * jnp.abs(direction)
+        return self.into_box(x + jnp.sign(direction) * jnp.minimum(length, jnp.abs(room)))
+
+    def _largest(self, gain: Array) -> Array:
+        """Marks the `radius` features of greatest gain; earlier features win ties."""
+        flat = gain.ravel()
+        count = jnp.minimum(self.radius, flat.size).astype(np.int32)
+        cut = jnp.sort(flat, stable=False)[jnp.minimum(flat.size - count, flat.size - 1)]
+        above, tied = flat > cut, flat == cut
+        return (above | tied & (jnp.cumsum(tied) <= count - above.sum())).reshape(gain.shape)
+
+
+def checked_bounds(bounds: tuple[float, float]) -> tuple[float, float]:
+    try:
+        lower, upper = (float(bound) for bound in bounds)
+    except (TypeError, ValueError):
+        lower = upper = math.nan
+    if not -1e18 < lower < upper < 1e18:
+        raise InputError(f"bounds must be two finite numbers, the lower first, not {bounds!r}.")
+    return lower, upper

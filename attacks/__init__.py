@@ -1,0 +1,22 @@
+"""Attacks: one file each, as pure functions of one example."""
+
+from advbench.attacks.base import Answer, Attack, Problem
+from advbench.attacks.bim import BIM
+from advbench.attacks.fgsm import FGSM
+from advbench.attacks.genetic import Genetic, Vidnerova
+from advbench.attacks.pgd import PGD
+from advbench.attacks.saliency import Saliency
+from advbench.attacks.sgd import SGD
+
+__all__ = [
+    "BIM",
+    "FGSM",
+    "PGD",
+    "SGD",
+    "Answer",
+    "Attack",
+    "Genetic",
+    "Problem",
+    "Saliency",
+    "Vidnerova",
+]

@@ -1,0 +1,102 @@
+"""The interface between an attack and the engine."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from advbench.errors import InputError
+from advbench.goal import Goal
+from advbench.models.rewrite import Relaxation
+from advbench.threat import Threat
+
+State = TypeVar("State")
+
+REGISTRY: dict[str, type["Method"]] = {}
+
+# A query budget also pays for the clean pass, the test for randomness and the final check.
+OVERHEAD_QUERIES = 3
+
+
+class Problem(NamedTuple):
+    """One example to attack. Outside an attack, every leaf has a leading batch axis."""
+
+    x: Any  # [*shape]
+    logits: Any  # [classes], at x
+    goal: Goal
+    threat: Threat
+    id: Any  # position in the data set
+    seed: Any  # [2], from which the example's keys derive
+    round: Any  # which restart this is
+    plan: Any = None  # whatever a strategy hands to its own attack
+
+    def take(self, rows: np.ndarray) -> "Problem":
+        return jax.tree.map(lambda leaf: leaf[rows], self)
+
+
+class Answer(NamedTuple):
+    """What the model said about the points that the attack asked for."""
+
+    step: Array  # answers before this one
+    logits: Array  # [points, classes]
+    gradients: Any  # [points, *objective's shape, *shape], always finite; None for a black box
+
+
+@dataclass(frozen=True)
+class Method:
+    """Anything that `evaluate` can run. A subclass that sets `name` is registered under it."""
+
+    name: ClassVar[str]
+    needs: ClassVar[str] = "gradients"  # or "scores"
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    can_target: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            REGISTRY[cls.name] = cls
+
+
+class Attack(Method, Generic[State]):
+    """Pure functions of one example. The engine batches, compiles, counts and checks.
+
+    The engine remembers the best point that was asked for, so an attack need not.
+    """
+
+    strays: ClassVar[bool] = False  # asks for points outside the ball, which must not count
+
+    def start(self, problem: Problem, key: Array) -> State:
+        raise NotImplementedError
+
+    def ask(self, state: State, problem: Problem) -> Array:
+        """The points to evaluate next, `[points, *shape]`."""
+        raise NotImplementedError
+
+    def objective(self, logits: Array, state: State, problem: Problem) -> Array:
+        """What to differentiate at each point: a scalar, or a vector at one pass per entry."""
+        return problem.goal.loss(logits)
+
+    def tell(self, state: State, answer: Answer, problem: Problem, key: Array) -> tuple[State, Any]:
+        """The next state, and whether the attack is over."""
+        raise NotImplementedError
+
+    def rounds(self, problems: Problem) -> int:
+        """How many times to run on each example; `problem.round` tells the runs apart."""
+        return 1
+
+    def rank(self, logits: Array, problem: Problem) -> Array:
+        """Orders points: the lowest is kept. It must be negative just where the goal is met."""
+        return problem.goal.margin(logits)
+
+    def relaxation(self, state: State, problem: Problem) -> Relaxation | None:
+        """Asks for a smoothed backward pass. The forward pass is always the model's own."""
+        return None
+
+
+def require_between(name: str, value: object, low: float, high: float = float("inf")) -> None:
+    """Refuses a setting that is not a number above `low` and up to `high`."""
+    if isinstance(value, bool | str) or not (np.isscalar(value) and low < value <= high):  # type: ignore[operator]
+        limit = f" and at most {high:g}" if np.isfinite(high) else ""
+        raise InputError(f"{name} must be a number above {low:g}{limit}, not {value!r}.")

@@ -1,0 +1,29 @@
+"""Projected gradient descent (Madry et al. 2018)."""
+
+from dataclasses import dataclass
+
+from jax import Array
+
+from advbench.attacks.base import Problem
+from advbench.attacks.bim import BIM
+from advbench.errors import require_count
+
+
+@dataclass(frozen=True)
+class PGD(BIM):
+    """BIM from a random point of the ball, `restarts` times; the worst case counts."""
+
+    name = "pgd"
+
+    steps: int = 40
+    restarts: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("restarts", self.restarts)
+
+    def start(self, problem: Problem, key: Array) -> Array:
+        return problem.threat.sample(problem.x, key)
+
+    def rounds(self, problems: Problem) -> int:
+        return self.restarts

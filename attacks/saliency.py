@@ -1,0 +1,92 @@
+"""The Jacobian saliency map attack (Papernot et al. 2016)."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from advbench.attacks.base import Answer, Attack, Problem, require_between
+from advbench.errors import InputError, require_count, unknown
+from advbench.goal import split_logits
+
+SHORTLIST = 32
+
+
+@dataclass(frozen=True)
+class Saliency(Attack[Array]):
+    """Moves the features that most help the target class and most hurt the others.
+
+    Each step takes two gradients: a, of the target's logit, and b, of the sum of the others. It
+    then moves the pair (or, with `pairs=False`, the feature) of greatest a·|b| with a > 0 > b.
+    Under ℓ0 the features go to the edge of the box, up to the radius in number. Under ℓ∞ they go
+    to the edge of the ball, up to `share` of all features.
+
+    Departures from the paper: gradients are weighted by how far a feature can move; features may
+    fall as well as rise (`direction="up"` is the paper's θ = 1, `"down"` its θ = −1); pairs come
+    from the 32 features of greatest a − b, which also decides when none has a > 0 > b; and an
+    untargeted attack sets the leading wrong class against the true one.
+    """
+
+    name = "saliency"
+    norms = ("linf", "l0")
+
+    pairs: bool = True
+    direction: str = "both"
+    share: float = 0.145
+    steps: int = 500
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pairs, bool):
+            raise InputError(f"pairs must be true or false, not {self.pairs!r}.")
+        if self.direction not in ("both", "up", "down"):
+            raise unknown("direction", self.direction, ("both", "up", "down"))
+        require_between("share", self.share, 0, 1)
+        require_count("steps", self.steps)
+
+    def start(self, problem: Problem, key: Array) -> Array:
+        return problem.x
+
+    def ask(self, state: Array, problem: Problem) -> Array:
+        return state[None]
+
+    def objective(self, logits: Array, state: Array, problem: Problem) -> Array:
+        label, target = problem.goal
+        if target is None:
+            own, others = split_logits(logits, label)
+            return jnp.stack([others.max(), own])
+        return jnp.stack([logits[target], logits.sum() - logits[target]])
+
+    def tell(
+        self, state: Array, answer: Answer, problem: Problem, key: Array
+    ) -> tuple[Array, Array]:
+        x, threat = problem.x, problem.threat
+        helps, hurts = answer.gradients[0]
+        low, high = threat.edges(x)
+        up = helps > hurts if self.direction == "both" else self.direction == "up"
+        edge = jnp.where(up, high, low)
+        room = jnp.where(state == x, edge - x, 0)
+
+        budget = threat.radius if threat.norm == "l0" else max(int(self.share * x.size), 1)
+        left = budget - (state != x).sum()
+        first, second, any_helps = self._choose((helps * room).ravel(), (hurts * room).ravel())
+        index = jnp.arange(x.size).reshape(x.shape)
+        chosen = ((index == first) | (index == second) & (left >= 2)) & (room != 0)
+        over = (left < 1) | ~any_helps | (answer.step >= self.steps)
+        return jnp.where(chosen, edge, state), over
+
+    def _choose(self, helps: Array, hurts: Array) -> tuple[Array, Array, Array]:
+        """The two features to move (the same one twice, if alone), and whether any helps."""
+        gain = helps - hurts
+        if not self.pairs or gain.size == 1:
+            saliency = _saliency(helps, hurts)
+            best = jnp.where(saliency.max() > 0, saliency, gain).argmax()
+            return best, best, gain.max() > 0
+        gain, short = lax.top_k(gain, min(SHORTLIST, gain.size))
+        helps, hurts = helps[short], hurts[short]
+        saliency = jnp.triu(_saliency(helps[:, None] + helps, hurts[:, None] + hurts), 1)
+        best = jnp.where(saliency.max() > 0, saliency.argmax(), jnp.where(gain[1] > 0, 1, 0))
+        return short[best // len(short)], short[best % len(short)], gain[0] > 0
+
+
+def _saliency(helps: Array, hurts: Array) -> Array:
+    return jnp.maximum(helps, 0) * jnp.maximum(-hurts, 0)

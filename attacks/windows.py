@@ -1,0 +1,53 @@
+"""Random rectangles, for attacks that change neighbouring features together."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Views any input as height × width × channels. A vector is one row."""
+    if len(shape) < 3:
+        return math.prod(shape[:-1]), shape[-1], 1
+    return math.prod(shape[:-2]), shape[-2], shape[-1]
+
+
+def window_size(shape: tuple[int, ...], share: Array | float) -> tuple[Array, Array]:
+    """The height and width of a window of `share` of the area, as square as the image allows."""
+    height, width, _ = image_shape(shape)
+    area = share * height * width
+    side = jnp.sqrt(area)
+    tall = jnp.round(jnp.maximum(side, area / width))
+    wide = jnp.round(jnp.maximum(side, area / height))
+    return jnp.clip(tall, 1, height), jnp.clip(wide, 1, width)
+
+
+def place_window(
+    shape: tuple[int, ...], size: tuple[Array, Array], draws: Array
+) -> tuple[Array, Array, Array]:
+    """Places a window by two uniform `draws`.
+
+    Returns its mask `[height, width, 1]`, and each pixel's row and column counted from its corner.
+    """
+    height, width, _ = image_shape(shape)
+    rows = jnp.arange(height)[:, None, None] - jnp.floor(draws[0] * (height - size[0] + 1))
+    columns = jnp.arange(width)[:, None] - jnp.floor(draws[1] * (width - size[1] + 1))
+    return (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1]), rows, columns
+
+
+def signs(draws: Array) -> Array:
+    """Turns uniform draws into −1 and +1."""
+    return jnp.where(draws < 0.5, -1.0, 1.0).astype(draws.dtype)
+
+
+def repaint(pattern: Array, share: Array | float, draws: Array) -> Array:
+    """Sets a random window of a sign pattern to one sign per channel, so that something changes.
+
+    `draws` are uniform: two, and one more for each channel.
+    """
+    image = pattern.reshape(image_shape(pattern.shape))
+    inside, _, _ = place_window(image.shape, window_size(image.shape, share), draws)
+    paint = signs(draws[2:])
+    paint = jnp.where((inside & (image * paint <= 0)).any(), paint, -paint)
+    return jnp.where(inside, paint, image).reshape(pattern.shape)
