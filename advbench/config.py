@@ -12,7 +12,8 @@ from advbench.errors import InputError, unknown
 MOST_BYTES = 2**20
 
 _several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Names, Numbers = Annotated[list[str], _several], Annotated[list[float], _several]
+Names = Annotated[list[str], _several]
+Numbers = Annotated[list[float], _several]
 
 
 class _Table(BaseModel):

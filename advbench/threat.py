@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from advbench.errors import InputError, parse_number
 
@@ -63,7 +63,7 @@ class Threat:
 
     def contains(self, x: Array, point: Array) -> Array:
         """Whether a point of the box lies in the ball."""
-        return jnp.linalg.norm((point - x).ravel(), _ORDERS[self.norm]) <= self.radius
+        return self.size(point - x) <= self.radius
 
     def project(self, x: Array, point: Array) -> Array:
         """The nearest point that is both in the ball around `x` and in the box."""
@@ -98,6 +98,24 @@ class Threat:
         # The first d coordinates of a point on the sphere in d + 2 dimensions fill the ball evenly.
         sphere = self.steepest(jax.random.normal(key, (x.size + 2,), x.dtype))
         return self.into_box(x + self.radius * sphere[2:].reshape(x.shape))
+
+    def size(self, change: Array) -> Array:
+        return jnp.linalg.norm(change.ravel(), _ORDERS[self.norm])
+
+    def shortest(self, point: Array, normal: Array, gain: Array) -> Array:
+        """The shortest move d inside the box with normal·d = gain, or the nearest to that.
+
+        It ignores the ball. As in `_along`, Newton's method approaches the length from below.
+        """
+        normal, gain = normal * jnp.sign(gain), jnp.abs(gain)
+        room = jnp.where(normal > 0, self.upper - point, point - self.lower)
+        weight, pace, length = jnp.abs(normal), jnp.abs(self.steepest(normal)), jnp.zeros_like(gain)
+        for _ in range(6):
+            stopped = length * pace >= room
+            left = gain - jnp.where(stopped, weight * room, 0).sum()
+            moving = jnp.where(stopped, 0, weight * pace).sum()
+            length = jnp.clip(left / jnp.maximum(moving, 1e-30), length, 1e30)
+        return jnp.sign(normal) * jnp.minimum(length * pace, room)
 
     def distance(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The size of each perturbation in a batch."""
@@ -139,9 +157,16 @@ class Threat:
 
     def _largest(self, gain: Array) -> Array:
         """Marks the `radius` features of greatest gain; earlier features win ties."""
-        flat = gain.ravel()
+        # Floats of one sign are ordered as their bits are, so the cut is found bit by bit. On the
+        # CPU that is many times faster than a sort.
+        flat = lax.bitcast_convert_type(jnp.abs(gain).ravel(), np.int32)
         count = jnp.minimum(self.radius, flat.size).astype(np.int32)
-        cut = jnp.sort(flat, stable=False)[jnp.minimum(flat.size - count, flat.size - 1)]
+
+        def refine(place: Array, cut: Array) -> Array:
+            higher = cut | np.int32(2**30) >> place.astype(np.int32)
+            return jnp.where((flat >= higher).sum() >= count, higher, cut)
+
+        cut = lax.fori_loop(0, 31, refine, np.int32(0))
         above, tied = flat > cut, flat == cut
         return (above | tied & (jnp.cumsum(tied) <= count - above.sum())).reshape(gain.shape)
 

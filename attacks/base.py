@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from advbench.errors import InputError
-from advbench.goal import Goal
+from advbench.goal import Goal, split_logits
 from advbench.models.rewrite import Relaxation
 from advbench.threat import Threat
 
@@ -34,6 +35,17 @@ class Problem(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Problem":
         return jax.tree.map(lambda leaf: leaf[rows], self)
+
+    def rival(self) -> Array:
+        """This round's class to aim at: the goal's target, or the wrong classes by clean logit."""
+        if self.goal.target is not None:
+            return self.goal.target
+        _, others = split_logits(self.logits, self.goal.label)
+        return jnp.argsort(others, descending=True)[self.round]
+
+    def rivals(self, most: int) -> int:
+        """How many rounds of a batch have a rival."""
+        return min(most, self.logits.shape[1] - 1) if self.goal.target is None else 1
 
 
 class Answer(NamedTuple):

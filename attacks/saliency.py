@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from advbench.attacks.base import Answer, Attack, Problem, require_between
 from advbench.errors import InputError, require_count, unknown
 from advbench.goal import split_logits
 
-SHORTLIST = 32
+SHORTLIST = 37  # A prime, so that neighbouring pixels fall into different groups.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Saliency(Attack[Array]):
 
     Departures from the paper: gradients are weighted by how far a feature can move; features may
     fall as well as rise (`direction="up"` is the paper's θ = 1, `"down"` its θ = −1); pairs come
-    from the 32 features of greatest a − b, which also decides when none has a > 0 > b; and an
+    from a shortlist of 37 with a great a − b, which also decides when none has a > 0 > b; and an
     untargeted attack sets the leading wrong class against the true one.
     """
 
@@ -81,11 +81,23 @@ class Saliency(Attack[Array]):
             saliency = _saliency(helps, hurts)
             best = jnp.where(saliency.max() > 0, saliency, gain).argmax()
             return best, best, gain.max() > 0
-        gain, short = lax.top_k(gain, min(SHORTLIST, gain.size))
+        short = _shortlist(gain)
+        gain = gain[short]
         helps, hurts = helps[short], hurts[short]
         saliency = jnp.triu(_saliency(helps[:, None] + helps, hurts[:, None] + hurts), 1)
-        best = jnp.where(saliency.max() > 0, saliency.argmax(), jnp.where(gain[1] > 0, 1, 0))
-        return short[best // len(short)], short[best % len(short)], gain[0] > 0
+        # Two features that both help, or else the best one alone.
+        fallback = jnp.triu(gain[:, None] + gain, 1) * (gain[:, None] > 0) * (gain > 0) + jnp.diag(
+            gain
+        )
+        best = jnp.where(saliency.max() > 0, saliency, fallback).argmax()
+        return short[best // len(short)], short[best % len(short)], gain.max() > 0
+
+
+def _shortlist(gain: Array) -> Array:
+    """Deals the features into groups and takes the best of each, which needs no sorting."""
+    groups = min(SHORTLIST, gain.size)
+    dealt = jnp.pad(gain, (0, -gain.size % groups), constant_values=-jnp.inf).reshape(-1, groups)
+    return dealt.argmax(axis=0) * groups + jnp.arange(groups)
 
 
 def _saliency(helps: Array, hurts: Array) -> Array:

@@ -1,7 +1,7 @@
 """Results in the terminal."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,13 +71,14 @@ def show_catalogue() -> None:
         )
         table.add_row(name, kind.needs, " ".join(kind.norms), settings)
     console.print(table)
-    for title, names in {
+    kinds: dict[str, Iterable[str]] = {
         "Detectors": DETECTORS,
         "Networks": NETWORKS,
         "Recipes": RECIPES,
         "Data sets": BUILT_IN,
         "Configs": shipped_configs(),
-    }.items():
+    }
+    for title, names in kinds.items():
         console.print(f"{title}: {', '.join(names)}")
 
 

@@ -127,8 +127,7 @@ def checked_labels(y: Any, count: int, classes: int | None = None, name: str = "
     if y.shape not in ((count,), (count, 1)):
         hint = " For one-hot rows, take argmax(axis=1)." if y.ndim == 2 and len(y) == count else ""
         raise InputError(
-            f"{name} has shape {y.shape}, for {count} examples. Give one class index each."
-            + hint
+            f"{name} has shape {y.shape}, for {count} examples. Give one class index each." + hint
         )
     y = y.reshape(count)
     if y.dtype.kind not in "biuf" or not (np.isfinite(y).all() and (y == np.floor(y)).all()):

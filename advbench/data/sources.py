@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 from zlib import error as ZlibError
 
 import numpy as np
@@ -38,8 +38,8 @@ def _digits() -> tuple[np.ndarray, np.ndarray]:
 
 def _read_npz(path: Path) -> Data:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_BYTES:
+        with ZipFile(path) as listing, np.load(path, allow_pickle=False) as archive:
+            if sum(entry.file_size for entry in listing.infolist()) > MOST_BYTES:
                 raise InputError(f"{path} unpacks to over {MOST_BYTES >> 30} GiB. Split it.")
             keys = {key.lower(): key for key in archive.files}
             x, y, names = (

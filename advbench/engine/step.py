@@ -159,7 +159,7 @@ class Program:
         return Slots(state, record, slot.active & jnp.logical_not(retired))
 
 
-def model_keys(seed: Array, round: Array, step: Array, count: int) -> Array:
+def model_keys(seed: Array, round: Any, step: Array, count: int) -> Array:
     """Keys for a random model. They are JAX's usual kind, which any user code accepts."""
     key = jax.random.fold_in(key_at(seed, round, step), 1)
     bits = jax.random.bits(key, (count, 2), np.uint32)

@@ -16,7 +16,7 @@ from advbench.models import Model
 
 def clean_pass(engine: Engine, inputs: Inputs, features: bool) -> Outputs:
     """Reads, and so checks, every example before any attack starts."""
-    parts = []
+    parts: list[Outputs] = []
     for ids in inputs.blocks():
         x = inputs.read(ids)
         outputs = engine.predict(x, ids) if parts else engine.first_pass(x)
@@ -51,7 +51,8 @@ def fit_detectors(
             "Every example of fit_data is also being scored. Give other examples, such as the "
             "training set, or leave it out to cross-fit."
         )
-    return Scoring(*Outputs.joined(parts), cross=False)
+    outputs, labels = Outputs.joined(parts)
+    return Scoring(outputs, labels, cross=False)
 
 
 def companion(x: Any, name: str, like: Inputs, engine: Engine) -> Inputs:

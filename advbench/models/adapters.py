@@ -61,7 +61,9 @@ def from_flax(
     elif variables is None:
         raise InputError("A Linen module holds no weights: call from_flax(module, variables).")
     else:
-        fields = {flag: value for flag, value in _EVALUATING.items() if hasattr(module, flag)}
+        fields: dict[str, Any] = {
+            flag: value for flag, value in _EVALUATING.items() if hasattr(module, flag)
+        }
         apply = _Linen(module.clone(**fields), _evaluation_flags(module))
         variables = variables if "params" in variables else {"params": variables}
     return from_jax(apply, variables, name=name or type(module).__name__, class_names=class_names)

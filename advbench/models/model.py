@@ -55,7 +55,7 @@ class Function:
 
     def settled(self, scores: np.ndarray) -> "Function":
         """Tells from raw outputs on clean data whether they are probabilities."""
-        scores = scores[np.isfinite(scores).all(axis=1)]
+        scores = scores[~np.isnan(scores).any(axis=1)]
         bounded = ((scores >= 0) & (scores <= 1 + 1e-5)).all()
         normalised = scores.shape[1] == 1 or (np.abs(scores.sum(axis=1) - 1) < 0.01).all()
         if self.outputs == "probabilities" and not bounded:

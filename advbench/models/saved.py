@@ -46,7 +46,7 @@ def load_saved(folder: Path) -> Model:
     try:
         card = json.loads((folder / CARD).read_bytes())
         newer = card["format_version"] > FORMAT_VERSION
-        fields = () if newer else [card[key] for key in ("network", "input_shape", "classes")]
+        fields = [] if newer else [card[key] for key in ("network", "input_shape", "classes")]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} has no readable {CARD} ({error}). Give a folder that `advbench train` wrote."

@@ -17,18 +17,16 @@ RECIPES = {"plain": None, "adversarial": THREAT}
 EXAMPLES, EPOCHS = 300, 6
 
 
-def demo(
-    out: str | Path | None = None, examples: int = EXAMPLES, epochs: int = EPOCHS
-) -> tuple[list[Run], Path]:
+def demo(out: str | Path | None = None) -> tuple[list[Run], Path]:
     """Returns both runs and the joint report. By default it takes a new folder in `reports/`."""
     if out is None:
         names = (Path("reports", "demo" if index == 1 else f"demo-{index}") for index in count(1))
         out = next(name for name in names if not name.exists())
     with staged(out, (*RECIPES, REPORT)) as folder:
-        training, test = load_data("digits:train"), load_data("digits:test").first(examples)
+        training, test = load_data("digits:train"), load_data("digits:test").first(EXAMPLES)
         for recipe, threat in RECIPES.items():
             model = train(
-                training, recipe=recipe, threat=threat, epochs=epochs, out=folder / recipe
+                training, recipe=recipe, threat=threat, epochs=EPOCHS, out=folder / recipe
             )
             evaluate(
                 model, test, threat=THREAT, attacks=ATTACKS, fit_data=training, out=folder / recipe

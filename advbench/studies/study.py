@@ -91,7 +91,7 @@ class Study:
             raise InputError(
                 f"The examples of {training.name} and {data.name} differ in shape. Use one shape."
             )
-        rehearsal = options | {"threat": "linf:0", "attacks": "fgsm"}
+        rehearsal: dict[str, Any] = options | {"threat": "linf:0", "attacks": "fgsm"}
         evaluate(replace(constant, class_names=training.class_names), data, **rehearsal)
         return train(training, out=folder, **settings)
 

@@ -41,9 +41,10 @@ def fit(
         name: _initial(name, leaf.shape, generator) for name, leaf in named(model.params).items()
     }
     params = with_weights(model, weights, "The initial weights").params
-    module = model.function.apply.build(params)  # type: ignore[attr-defined]
+    module: Any = model.function.apply.build(params)  # type: ignore[attr-defined]
     module.train()
-    graph, learned, statistics = nnx.split(module, nnx.Param, ...)
+    graph, whole = nnx.split(module)
+    learned, statistics = nnx.split_state(whole, nnx.Param, ...)
 
     def loss(learned: Any, statistics: Any, x: Any, y: Any) -> Any:
         module = nnx.merge(graph, learned, statistics, copy=True)

@@ -1,0 +1,126 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import advbench
+from advbench.cli import main
+from advbench.config import read_config, shipped_configs
+from advbench.studies.study import Study
+
+
+TRAIN = '\n[train]\ndata = "digits:train"'
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def test_eval_gives_what_the_api_gives(command, cnn, cnn_folder, digits):
+    np.savez("set.npz", images=digits.x, labels=digits.y)
+    status, printed, _ = command(
+        f"eval --model {cnn_folder} --data set.npz --threat linf:0.1 --attack pgd:steps=5 "
+        "--attack fgsm --limit 40 --seed 3 --out run"
+    )
+    expected = advbench.evaluate(
+        cnn, digits.subset(40, 3), threat="linf:0.1", attacks=["pgd:steps=5", "fgsm"], seed=3
+    )
+    assert status == 0
+    assert f"{expected.robust_accuracy:.1%} robust accuracy" in printed
+    assert np.array_equal(advbench.load_run("run").adversarial, expected.adversarial)
+    assert summary("run")["setup"]["rows"] == digits.subset(40, 3).rows.tolist()
+
+
+def test_train_then_attack_a_photo(command, digits):
+    assert command("train --data digits:train --network mlp --epochs 2 --out net")[0] == 0
+    Image.fromarray(digits.x[0, ..., 0]).save("zero.png")
+    status, printed, _ = command(
+        "attack zero.png --model net --threat linf:0.3 --target 6 --out six"
+    )
+    assert status == 0
+    assert printed.startswith("Fooled: 0")
+    again = advbench.evaluate(
+        advbench.load_model("net"),
+        np.asarray(Image.open("six/adversarial.png"))[None, ..., None],
+        [6],
+        threat="linf:0",
+        attacks="fgsm",
+    )
+    assert again.clean_accuracy == 1
+
+
+def test_a_config_finds_files_beside_itself(command, digits):
+    Path("study").mkdir()
+    np.savez("study/set.npz", x=digits.x[:300], y=digits.y[:300])
+    Path("study/mine.toml").write_text(
+        'data = "digits:train"\nthreat = "l2:1"\nattacks = "fgsm"\nfirst = 30\n'
+        '[train]\ndata = "set.npz"\nnetwork = "mlp"\n',
+        encoding="utf-8-sig",
+    )
+    assert command("run study/mine.toml")[0] == 0
+    assert summary("reports/mine")["clean_accuracy"] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('data = "digits:test"\nthraet = "l2:1"', "Did you mean 'threat'"),
+        ('data = "digits:test"', "'threat' is missing"),
+        ('data = "digits:test"\nthreat = 0.1', "threat should be a valid string"),
+        ('data = "digits:test"\nthreat = "l2:1"', "either a model"),
+        ("data = digits", "valid TOML"),
+        ('data = "x"\n[train]\ndata = "x"\nattacks = "pgd"', "Move it above [train]"),
+        (
+            'data = "digits:test"\nthreat = "l2:1"\nattacks = "sgd"' + TRAIN,
+            "not l2",
+        ),
+        (
+            'data = "digits:test"\nthreat = "l2:1"\ntarget = 10\nattacks = "pgd"' + TRAIN,
+            "0 to 9",
+        ),
+    ],
+)
+def test_a_bad_config_gets_one_message_before_any_training(command, text, message):
+    Path("bad.toml").write_text(text)
+    status, _, error = command("run bad.toml")
+    assert (status, error.count("\n")) == (2, 1)
+    assert message in error
+    assert not Path("reports").exists()
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_a_shipped_config_runs(name, tmp_path):
+    settings = read_config(name) | {"limit": 10}
+    settings["train"]["epochs"] = 1
+    assert Study(**settings).run(tmp_path).broken.any()
+
+
+def test_list_names_everything(command):
+    status, printed, _ = command("list")
+    assert status == 0
+    assert all(name in printed for name in ("saliency", "mahalanobis", "resnet50", "digits:test"))
+
+
+def test_the_demo_keeps_earlier_reports(command, monkeypatch):
+    monkeypatch.setattr("advbench.studies.demo.EXAMPLES", 20)
+    monkeypatch.setattr("advbench.studies.demo.EPOCHS", 2)
+    Path("reports/demo").mkdir(parents=True)
+    assert command("demo")[0] == 0
+    plain, hardened = (summary(f"reports/demo-2/{name}") for name in ("plain", "adversarial"))
+    assert list(plain["attacks"]) == ["fgsm", "pgd", "sgd", "saliency", "genetic"]
+    assert hardened["robust_accuracy"] > plain["robust_accuracy"]
+    assert Path("reports/demo-2/report.html").read_text(encoding="utf-8").count('class="big"') == 2

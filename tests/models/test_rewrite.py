@@ -1,0 +1,34 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from advbench.models.rewrite import Relaxation, rewritten
+
+X = np.random.default_rng(0).normal(size=(2, 7, 6, 3)).astype(np.float32)
+
+
+def network(x):
+    return jnp.sin(nnx.max_pool(jax.nn.relu(x), (2, 3), (2, 3))).sum(axis=(1, 2))
+
+
+def value_and_gradient(function):
+    return function(X), jax.grad(lambda x: function(x).sum())(X)
+
+
+@pytest.mark.parametrize("relaxation", [None, Relaxation(np.zeros(2), np.zeros(2))])
+def test_rewriting_keeps_values_and_gradients(relaxation):
+    ours = value_and_gradient(lambda x: rewritten(network, x, relaxation))
+    for found, exact in zip(ours, value_and_gradient(network), strict=True):
+        assert np.asarray(found) == pytest.approx(np.asarray(exact), abs=1e-6)
+
+
+@pytest.mark.parametrize("function", [jax.nn.relu, jnp.round, jax.lax.stop_gradient])
+def test_relaxing_opens_the_gradient_of_the_chosen_rows_and_keeps_values(function):
+    relaxation = Relaxation(np.array([0, 0.3]), np.array([0, 1.0]))
+    value, gradient = value_and_gradient(lambda x: rewritten(function, x, relaxation))
+    exact_value, exact_gradient = value_and_gradient(function)
+    assert np.array_equal(value, exact_value)
+    assert np.allclose(gradient[0], exact_gradient[0])
+    assert (gradient[1] > 0).all()

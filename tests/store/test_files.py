@@ -1,0 +1,60 @@
+import json
+
+import numpy as np
+import pytest
+from pyarrow import parquet
+
+import advbench
+from advbench.store.files import summary
+from advbench.store.folder import staged
+from tests.helpers import Linear
+
+CASE = Linear()
+OPTIONS = {"threat": "linf:0.03", "attacks": ["fgsm", "pgd"], "outliers": {"dark": CASE.x / 2}}
+
+
+def timeless(value):
+    if isinstance(value, dict):
+        return {key: timeless(inner) for key, inner in value.items() if key != "seconds"}
+    return value
+
+
+def test_a_stored_run_equals_one_in_memory(tmp_path):
+    stored, live = CASE.evaluate(out=tmp_path, **OPTIONS), CASE.evaluate(**OPTIONS)
+    assert isinstance(stored.adversarial, np.memmap)
+    assert np.array_equal(stored.adversarial, live.adversarial)
+    assert np.array_equal(stored["fgsm"].adversarial, live["fgsm"].adversarial)
+    assert timeless(summary(stored)) == timeless(summary(live))
+
+    written = json.loads((tmp_path / "summary.json").read_text())
+    assert (written["format_version"], written["examples"]) == (1, 24)
+    assert written["attacks"]["pgd"]["robust_accuracy"] == live["pgd"].robust.mean()
+    assert parquet.read_table(tmp_path / "examples.parquet").num_rows == 3 * 24
+
+
+def test_another_run_is_never_overwritten_but_other_files_may_stay(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    CASE.evaluate(out=tmp_path, **OPTIONS)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    with pytest.raises(advbench.InputError, match="already holds results"):
+        CASE.evaluate(out=tmp_path, seed=1, **OPTIONS)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+    assert before[tmp_path / "notes.txt"] == b"mine"
+
+
+def test_of_two_runs_into_one_folder_both_are_kept(tmp_path):
+    def race():
+        with staged(tmp_path, ["result"]) as slow:
+            (slow / "result").write_text("slow")
+            with staged(tmp_path, ["result"]) as fast:
+                (fast / "result").write_text("fast")
+
+    with pytest.raises(advbench.InputError, match="meanwhile"):
+        race()
+    assert [path.read_text() for path in sorted(tmp_path.rglob("result"))] == ["fast", "slow"]
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "summary.json").write_text('{"format_version": 99}')
+    with pytest.raises(advbench.InputError, match="Upgrade"):
+        advbench.load_run(tmp_path)
