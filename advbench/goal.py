@@ -31,6 +31,10 @@ class Goal(NamedTuple):
         own, others = split_logits(logits, self._chosen)
         return self._towards(own - jax.nn.logsumexp(others))
 
+    def cost(self, logits: Array) -> Array:
+        """What a search without gradients lowers. Towards a target, a margin has many kinks."""
+        return self.margin(logits) if self.target is None else self.loss(logits)
+
     def met(self, logits: np.ndarray) -> np.ndarray:
         """Which rows of a batch meet the goal. The final check uses this, and no margin."""
         predicted = logits.argmax(axis=-1)

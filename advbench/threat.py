@@ -102,6 +102,10 @@ class Threat:
     def size(self, change: Array) -> Array:
         return jnp.linalg.norm(change.ravel(), _ORDERS[self.norm])
 
+    def even_share(self, features: int) -> float:
+        """How far each feature moves in a step of norm 1 that moves them all alike."""
+        return features ** (-1 / _ORDERS[self.norm])
+
     def shortest(self, point: Array, normal: Array, gain: Array) -> Array:
         """The shortest move d inside the box with normal·d = gain, or the nearest to that.
 

@@ -1,15 +1,20 @@
 """Attacks: one file each, as pure functions of one example."""
 
+from advbench.attacks.apgd import APGD
 from advbench.attacks.base import Answer, Attack, Problem
 from advbench.attacks.bim import BIM
+from advbench.attacks.fab import FAB
 from advbench.attacks.fgsm import FGSM
 from advbench.attacks.genetic import Genetic, Vidnerova
 from advbench.attacks.pgd import PGD
 from advbench.attacks.saliency import Saliency
 from advbench.attacks.sgd import SGD
+from advbench.attacks.square import Square
 
 __all__ = [
+    "APGD",
     "BIM",
+    "FAB",
     "FGSM",
     "PGD",
     "SGD",
@@ -18,5 +23,6 @@ __all__ = [
     "Genetic",
     "Problem",
     "Saliency",
+    "Square",
     "Vidnerova",
 ]

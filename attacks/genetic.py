@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from advbench.attacks.base import OVERHEAD_QUERIES, Answer, Attack, Problem, require_between
-from advbench.attacks.windows import image_shape, repaint, signs
+from advbench.attacks.windows import image_shape, repaint, stripes
 from advbench.errors import require_count
 
 
@@ -89,16 +89,13 @@ class Genetic(Attack[Population]):
         x = problem.x
         if problem.threat.norm == "l0":
             return jax.random.uniform(key, x.shape, x.dtype, -1)
-        shape = image_shape(x.shape)
-        stripes = signs(jax.random.uniform(key, shape[1:], x.dtype))
-        return jnp.broadcast_to(stripes, shape).reshape(x.shape)
+        return stripes(x, key)
 
     def _express(self, genome: Array, problem: Problem) -> Array:
         return problem.threat.furthest(problem.x, genome)
 
     def _cost(self, genome: Array, logits: Array, problem: Problem) -> Array:
-        goal = problem.goal
-        return goal.margin(logits) if goal.target is None else goal.loss(logits)
+        return problem.goal.cost(logits)
 
     def _mutate(self, genome: Array, spent: Array, problem: Problem, key: Array) -> Array:
         share = jnp.minimum(0.3, 3 / (spent + 1))

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -39,6 +40,14 @@ def place_window(
 def signs(draws: Array) -> Array:
     """Turns uniform draws into −1 and +1."""
     return jnp.where(draws < 0.5, -1.0, 1.0).astype(draws.dtype)
+
+
+def stripes(x: Array, key: Array) -> Array:
+    """One random sign for each column and channel."""
+    shape = image_shape(x.shape)
+    return jnp.broadcast_to(signs(jax.random.uniform(key, shape[1:], x.dtype)), shape).reshape(
+        x.shape
+    )
 
 
 def repaint(pattern: Array, share: Array | float, draws: Array) -> Array:

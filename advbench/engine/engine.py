@@ -13,7 +13,14 @@ from advbench.attacks.base import Attack, Problem
 from advbench.engine.compile import build_machine
 from advbench.engine.lane import Found, Machine, nothing_found, run_lane
 from advbench.engine.layout import choose_layout, platform, threads
-from advbench.engine.predict import Outputs, Predictor, examine, model_failure
+from advbench.engine.predict import (
+    NoGradients,
+    Outputs,
+    Predictor,
+    examine,
+    model_failure,
+    require_gradients,
+)
 from advbench.engine.step import Program, Rules
 from advbench.errors import InputError
 from advbench.goal import Goal
@@ -39,8 +46,9 @@ class Engine:
         self.model, self.threat, self.seed = model, threat, seed
         self.on_progress: Callable[[int, int], Any] = lambda done, total: None
         self.backward_passes = 0
+        self.outputs: str | None = None  # "logits" or "probabilities", after `first_pass`
         self.noise = 0.0  # standard deviation of the logits between passes
-        self._examples, self._search_rows = examples, 0
+        self.examples, self._search_rows = examples, 0
         function, params, anatomy = model.function, model.params, None
         try:
             if function.traceable:
@@ -59,9 +67,13 @@ class Engine:
         return self._predictor.rows + self._search_rows
 
     @property
-    def outputs(self) -> str | None:
-        """Whether the model gives "logits" or "probabilities", once `first_pass` has run."""
-        return self._predictor.function.outputs
+    def widest_margin(self) -> float:
+        """The margin where probabilities are exactly 0 and 1. Logits have no such limit."""
+        function = self._predictor.function
+        if function.outputs != "probabilities":
+            return math.inf
+        certain = np.ones((1, 1), np.float32 if function.traceable else np.float64)
+        return float(np.ptp(function.logits(certain))) - 1e-3
 
     def first_pass(self, x: np.ndarray) -> Outputs:
         """Predicts the first examples, and learns what the outputs are and whether they vary."""
@@ -74,6 +86,11 @@ class Engine:
         except Exception as error:
             raise model_failure(error, x.shape[1:], predictor.function.traceable) from error
         predictor.function = predictor.function.settled(scores)
+        self.outputs = self.outputs or predictor.function.outputs
+        unwrapped = predictor.function.without_softmax(predictor.params, x[:2])
+        if unwrapped != predictor.function:
+            predictor.use(unwrapped)
+            return self.first_pass(x)
         logits = predictor.function.logits(scores)
         with np.errstate(invalid="ignore"):
             change = np.nan_to_num(
@@ -91,7 +108,9 @@ class Engine:
         """Packs a batch of examples for `search`."""
         return make_problems(x, logits, goal, self.threat, ids, example_seeds(self.seed, ids))
 
-    def search(self, attack: Attack[Any], jobs: Problem, stop_early: bool) -> Found:
+    def search(
+        self, attack: Attack[Any], jobs: Problem, stop_early: bool, expected: int | None = None
+    ) -> Found:
         """Runs the attack once per job. In the result, `steps` counts the points asked for.
 
         Nothing that it returns counts until `check` has passed it.
@@ -99,7 +118,7 @@ class Engine:
         found = nothing_found(jobs)
         if not len(jobs.x):
             return found
-        machine = self.prepare(attack, jobs)
+        machine = self.prepare(attack, jobs, expected)
         # Three standard deviations of the difference of two averaged logits.
         noise = 3 * self.noise * math.sqrt(2 / SEARCH_DRAWS)
         rules = Rules(np.bool_(stop_early), np.float32(self.layout.rounding), np.float32(noise))
@@ -110,13 +129,32 @@ class Engine:
             self._measure_again(attack, jobs, found)
         return found._replace(steps=found.steps * machine.points)
 
-    def prepare(self, attack: Attack[Any], jobs: Problem) -> Machine:
-        """Starts compiling the attack in the background, unless that has been done."""
+    def prepare(self, attack: Attack[Any], jobs: Problem, expected: int | None = None) -> Machine:
+        """Starts compiling the attack in the background, unless that has been done.
+
+        There are no more slots than the jobs `expected` at a time: by default, one per example.
+        """
         predictor, layout = self._predictor, self.layout
         draws = SEARCH_DRAWS if predictor.random else 1
         program = Program(attack, predictor.function, draws, layout.steps_per_call)
-        most = math.ceil(self._examples / layout.lanes)
-        return build_machine(program, predictor.params, jobs.take(np.arange(1)), layout.rows, most)
+        most = math.ceil((expected or self.examples) / layout.lanes)
+        job = jobs.take(np.arange(1))
+        try:
+            return build_machine(program, predictor.params, job, layout.rows, most)
+        except Exception:
+            if attack.needs == "gradients":
+                require_gradients(predictor.function, predictor.params, job.x, job.seed)
+            raise
+
+    def can_run(self, attack: Attack[Any], jobs: Problem) -> bool:
+        """Prepares the attack, unless it needs gradients that the model turns out to lack."""
+        try:
+            if attack.needs in self.model.offers:
+                self.prepare(attack, jobs)
+                return True
+        except NoGradients:
+            pass
+        return False
 
     def check(self, problems: Problem, points: np.ndarray) -> tuple[np.ndarray, Outputs]:
         """Which points are real breaks: inside ball and box, and meeting the goal."""
@@ -157,8 +195,8 @@ class Engine:
         """Replaces the noisy margins of a search by means over many fresh draws."""
         ran = np.flatnonzero(found.steps)
         jobs = jobs.take(ran)
-        logits = self._predictor(found.point[ran], jobs.seed).logits
-        found.margin[ran] = jax.jit(jax.vmap(attack.rank))(logits, jobs)
+        logits = self._predictor(found.point[ran], ~jobs.seed, most_draws=32).logits
+        found.margin[ran] = jax.vmap(attack.rank)(logits, jobs)
         found.broken[ran] &= jobs.goal.met(logits)
 
 

@@ -15,7 +15,7 @@ from advbench.errors import InputError, first_line
 from advbench.models.model import Function
 from advbench.models.rewrite import BLOCKERS, operations
 
-FIRST_DRAWS, MOST_DRAWS = 16, 1024
+DRAWS_AT_ONCE, MOST_DRAWS = 16, 4096
 
 
 class Outputs(NamedTuple):
@@ -41,33 +41,37 @@ class Predictor:
     """Evaluates any number of rows in batches of one shape, and counts them."""
 
     def __init__(self, function: Function, params: Any, shape: tuple[int, ...], layout: Layout):
-        self.function, self.params, self.layout = function, params, layout
+        self.params, self.layout, self._shape = params, layout, shape
         self.random = False
         self.rows = 0
+        self.use(function)
+
+    def use(self, function: Function) -> None:
+        self.function = function
         if function.traceable:
-            x = np.zeros((layout.rows, *shape), np.float32)
-            seeds = np.zeros((layout.rows, 2), np.uint32)
-            self._pass = compiled(_precise, function, params, x, seeds, np.int32(0))
+            x = np.zeros((self.layout.rows, *self._shape), np.float32)
+            seeds = np.zeros((self.layout.rows, 2), np.uint32)
+            self._pass = compiled(_precise, function, self.params, x, seeds, seeds[:, 0])
 
-    def __call__(self, x: np.ndarray, seeds: np.ndarray) -> Outputs:
+    def __call__(self, x: np.ndarray, seeds: np.ndarray, most_draws: int = MOST_DRAWS) -> Outputs:
         """Logits and features. For a random model they are means over many draws."""
-        outputs = self.once(x, seeds, 0)
-        return self._average(outputs, x, seeds) if self.random else outputs
+        return self._average(x, seeds, most_draws) if self.random else self._once(x, seeds, 0)
 
-    def once(self, x: np.ndarray, seeds: np.ndarray, draw: int) -> Outputs:
+    def _once(self, x: np.ndarray, seeds: np.ndarray, draw: Any) -> Outputs:
         scores, features = self.raw(x, seeds, draw)
         return Outputs(self.function.logits(scores), features)
 
-    def raw(self, x: np.ndarray, seeds: np.ndarray, draw: int = 0) -> tuple[np.ndarray, Any]:
+    def raw(self, x: np.ndarray, seeds: np.ndarray, draw: Any = 0) -> tuple[np.ndarray, Any]:
         """One pass, with the scores as the model gives them."""
         size, traceable = self.layout.rows, self.function.traceable
+        draws = np.full(len(x), draw, np.uint32)
 
         def batch(start: int) -> Any:
             count = min(size, len(x) - start)
             if not traceable:
                 return jax.tree.map(np.array, self.function.raw(self.params, x[start:][:count]))
             padded = start + np.arange(size) % count
-            outputs = self._pass(self.params, x[padded], seeds[padded], np.int32(draw))
+            outputs = self._pass(self.params, x[padded], seeds[padded], draws[padded])
             return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], outputs)
 
         def lane(starts: np.ndarray) -> list[Any]:
@@ -80,32 +84,40 @@ class Predictor:
         self.rows += len(starts) * size if traceable else len(x)
         return Outputs.joined(batches)
 
-    def _average(self, first: Outputs, x: np.ndarray, seeds: np.ndarray) -> Outputs:
+    def _average(self, x: np.ndarray, seeds: np.ndarray, most_draws: int) -> Outputs:
         """Draws until the leading class is clear of the noise, so that no lucky draw decides."""
-        total = jax.tree.map(lambda leaf: leaf.astype(np.float64), first)
-        squares = total.logits**2
-        draws = np.ones((len(x), 1))
-        rows = np.arange(len(x))
-        for draw in range(1, MOST_DRAWS):
-            outputs = self.once(x[rows], seeds[rows], draw)
-            for running, leaf in zip(*map(jax.tree.leaves, (total, outputs)), strict=True):
+        rows, draws = np.arange(len(x)), np.zeros((len(x), 1))
+        sums: Any = None
+        for done in range(0, most_draws, DRAWS_AT_ONCE):
+            parts = np.array_split(rows, math.ceil(len(rows) / 64))
+            new = Outputs.joined(self._sums(x[part], seeds[part], done) for part in parts)
+            sums = sums or jax.tree.map(np.zeros_like, new)
+            for running, leaf in zip(*map(jax.tree.leaves, (sums, new)), strict=True):
                 running[rows] += leaf
-            squares[rows] += outputs.logits.astype(np.float64) ** 2
-            draws[rows] += 1
-            if (draw + 1) % FIRST_DRAWS == 0:
-                mean = total.logits[rows] / (draw + 1)
-                variance = (squares[rows] / (draw + 1) - mean**2).max(axis=1)
-                gap = np.diff(np.sort(mean)[:, -2:])[:, 0]
-                rows = rows[gap**2 < 4**2 * 2 * variance / draw]
-                if not rows.size:
-                    break
-        return jax.tree.map(lambda leaf: (leaf / draws).astype(np.float32), total)
+            draws[rows] = count = done + DRAWS_AT_ONCE
+            mean, square = sums[0].logits[rows] / count, sums[1][rows] / count
+            with np.errstate(invalid="ignore"):
+                variance = np.nan_to_num(square - mean**2).max(axis=1)
+            gap = np.diff(np.sort(mean)[:, -2:])[:, 0]
+            rows = rows[gap**2 < 4**2 * 2 * variance / count]
+            if not rows.size:
+                break
+        return jax.tree.map(lambda leaf: (leaf / draws).astype(np.float32), sums[0])
+
+    def _sums(self, x: np.ndarray, seeds: np.ndarray, done: int) -> tuple[Outputs, np.ndarray]:
+        """The outputs and the squared logits, summed over the next draws."""
+        rows, draws = np.divmod(np.arange(len(x) * DRAWS_AT_ONCE), DRAWS_AT_ONCE)
+        outputs = self._once(x[rows], seeds[rows], done + draws)
+        return jax.tree.map(
+            lambda leaf: leaf.reshape(len(x), DRAWS_AT_ONCE, -1).sum(axis=1, dtype=float),
+            (outputs, outputs.logits.astype(float) ** 2),
+        )
 
 
-def _precise(function: Function, params: Any, x: Any, seeds: Any, draw: Any) -> Any:
+def _precise(function: Function, params: Any, x: Any, seeds: Any, draws: Any) -> Any:
     keys = None
     if function.keyed:  # No attack runs in round −1, so these draws are new to it.
-        keys = jax.vmap(lambda seed: model_keys(seed, np.uint32(2**32 - 1), draw, 1)[0])(seeds)
+        keys = jax.vmap(model_keys, (0, None, 0, None))(seeds, np.uint32(2**32 - 1), draws, 1)[:, 0]
     with jax.default_matmul_precision("highest"):
         return function.raw(params, x, keys)
 
@@ -120,13 +132,29 @@ def examine(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
 @lru_cache(maxsize=256)
 def _examine(function: Function, structure: Any, shapes: Any, shape: tuple[int, ...]) -> Anatomy:
     rows = 2
-    arguments = np.zeros((rows, *shape), np.float32), np.zeros((rows, 2), np.uint32), np.int32(0)
+    x, seeds = np.zeros((rows, *shape), np.float32), np.zeros((rows, 2), np.uint32)
     params = jax.tree.unflatten(structure, shapes)
-    traced = jax.make_jaxpr(_precise, static_argnums=0)(function, params, *arguments)
+    traced = jax.make_jaxpr(_precise, static_argnums=0)(function, params, x, seeds, seeds[:, 0])
     found = list(operations(traced.jaxpr))
     heavy = [op for op in found if op.primitive.name in ("conv_general_dilated", "dot_general")]
     activations = sum(op.outvars[0].aval.size for op in heavy) // rows + math.prod(shape)
     return Anatomy(activations, any(op.primitive.name in BLOCKERS for op in found))
+
+
+class NoGradients(InputError):
+    """JAX can run the model, but not differentiate it."""
+
+
+def require_gradients(function: Function, params: Any, x: np.ndarray, seeds: np.ndarray) -> None:
+    try:
+        jax.eval_shape(
+            jax.grad(lambda x: _precise(function, params, x, seeds, seeds[:, 0])[0].sum()), x
+        )
+    except Exception as error:
+        raise NoGradients(
+            f"JAX cannot differentiate the model ({first_line(error)}). "
+            "Choose an attack that needs only scores: auto, square or genetic."
+        ) from error
 
 
 def model_failure(error: Exception, shape: tuple[int, ...], traceable: bool) -> InputError:

@@ -212,8 +212,8 @@ class _Job:
         notes = []
         if self._engine.outputs == "probabilities":
             notes.append(
-                "The model returns probabilities, as after a final softmax. Their logarithms serve "
-                "as logits."
+                "The model returns probabilities, as after a final softmax. The attacks use the "
+                "logits behind them."
             )
         if self._engine.noise:
             notes.append(

@@ -131,7 +131,7 @@ class Trial:
         if undecided := table["undecided"].sum():
             notes.append(
                 f"{undecided:,} example(s) are undecided and not counted as robust: the model gave "
-                "NaN or an infinite gradient, or a break did not hold when it was checked again."
+                "NaN, an infinite gradient or no signal, or a break failed the final check."
             )
         if self._stuck:
             notes.append(
@@ -143,7 +143,7 @@ class Trial:
             table,
             self._points.array,
             dataclasses.asdict(method),
-            method.needs,
+            "gradients" if self._cost.backward_passes else method.needs,
             notes=notes,
             baseline=clean,
             **dataclasses.asdict(self._cost),

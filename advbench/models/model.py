@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from advbench.errors import InputError, unknown
+from advbench.models.softmax import before_softmax
 
 OUTPUTS = ("logits", "probabilities", "labels")
 
@@ -20,9 +22,23 @@ class Function:
     traceable: bool  # JAX can compile it; otherwise the host calls it with NumPy arrays
     outputs: str | None = None  # None until the clean pass tells logits from probabilities
     keyed: bool = False
+    unwrapped: bool = False  # its final softmax is left out
 
     def raw(self, params: Any, x: Any, keys: Any = None) -> tuple[Any, Any]:
         """The outputs `[rows, classes]` as the model gives them, and its features or None."""
+        forward = partial(self._forward, params, keys)
+        return (self.unwrapped and before_softmax(forward, x)) or forward(x)
+
+    def without_softmax(self, params: Any, x: Any) -> "Function":
+        """The same function giving logits, if its last step is plainly a softmax."""
+        if self.keyed or not self.traceable or self.outputs != "probabilities":
+            return self
+        found = jax.eval_shape(
+            lambda p, x: before_softmax(partial(self._forward, p, None), x), params, x
+        )
+        return self if found is None else replace(self, outputs="logits", unwrapped=True)
+
+    def _forward(self, params: Any, keys: Any, x: Any) -> tuple[Any, Any]:
         if self.keyed:
             # One key per row, so that no draw depends on a row's neighbours in the batch.
             rows = jax.vmap(lambda row, key: _unpack(self.apply(params, row[None], key)))(x, keys)
@@ -30,7 +46,8 @@ class Function:
         else:
             scores, features = _unpack(self.apply(params, x))
         arrays: Any = jax.numpy if self.traceable else np
-        scores = arrays.asarray(scores, np.float32)
+        # A host's probabilities stay in double precision, where they round to zero much later.
+        scores = arrays.asarray(scores, np.float32 if self.traceable else np.float64)
         if scores.ndim not in (1, 2) or len(scores) != len(x):
             raise InputError(
                 f"The model turned {len(x)} inputs into an array of shape {scores.shape}. "
@@ -50,11 +67,13 @@ class Function:
             first = 1 - scores if self.outputs == "probabilities" else arrays.zeros_like(scores)
             scores = arrays.concat([first, scores], axis=1)
         if self.outputs == "probabilities":
-            return arrays.log(arrays.maximum(scores, np.finfo(np.float32).tiny))
-        return scores
+            scores = arrays.log(arrays.maximum(scores, np.finfo(scores.dtype).tiny))
+        return scores.astype(np.float32)
 
     def settled(self, scores: np.ndarray) -> "Function":
         """Tells from raw outputs on clean data whether they are probabilities."""
+        if self.unwrapped:
+            return self
         scores = scores[~np.isnan(scores).any(axis=1)]
         bounded = ((scores >= 0) & (scores <= 1 + 1e-5)).all()
         normalised = scores.shape[1] == 1 or (np.abs(scores.sum(axis=1) - 1) < 0.01).all()

@@ -33,6 +33,12 @@ def rewritten(function: Callable[[Array], Array], x: Array, relaxation: Relaxati
     return _replay(traced, [x], relaxation)[0]
 
 
+def inlined(function: Callable[[Array], Any], x: Array) -> Any:
+    """The trace of `function(x)`, with the bodies of jitted functions written out."""
+    traced = jax.make_jaxpr(function)(x)
+    return jax.make_jaxpr(lambda x: _replay(traced, [x], None))(x)
+
+
 def operations(jaxpr: Any) -> Iterator[Any]:
     """Every operation of a traced function, nested ones included."""
     for operation in jaxpr.eqns:

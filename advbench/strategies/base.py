@@ -53,10 +53,17 @@ class Hunt:
             self.search(attack, repeated, stop_early, round=np.repeat(group, len(rows)))
 
     def search(
-        self, attack: Attack[Any], rows: np.ndarray, stop_early: bool = True, **fields: Any
+        self,
+        attack: Attack[Any],
+        rows: np.ndarray,
+        stop_early: bool = True,
+        expected: int | None = None,
+        **fields: Any,
     ) -> Found:
         """Runs one job per entry of `rows`, with these `fields` of its problem replaced."""
-        found = self.engine.search(attack, self.problems.take(rows)._replace(**fields), stop_early)
+        found = self.engine.search(
+            attack, self.problems.take(rows)._replace(**fields), stop_early, expected
+        )
         best = self.best
         np.add.at(best.steps, rows, found.steps)
         np.logical_or.at(best.faulty, rows, found.faulty)

@@ -10,7 +10,6 @@ from advbench.cli import main
 from advbench.config import read_config, shipped_configs
 from advbench.studies.study import Study
 
-
 TRAIN = '\n[train]\ndata = "digits:train"'
 
 

@@ -1,0 +1,72 @@
+"""Dropping a survivor is a bet. The audit tests it on a seeded sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from advbench.attacks import Square
+from advbench.strategies.auto import trust
+from advbench.strategies.auto.contest import Contest
+from advbench.strategies.auto.heats import Heat
+from advbench.strategies.base import Findings, Hunt
+
+RIVALS = 9
+
+
+class Audit(NamedTuple):
+    share: float  # of the dropped examples
+    steps: int
+    queries: int
+
+    def size(self, examples: int) -> int:
+        return max(6, round(self.share * examples))
+
+    def prepare(self, hunt: Hunt) -> None:
+        hunt.engine.prepare(Square(self.queries), hunt.problems, self._slots(hunt))
+
+    def passes(self, hunt: Hunt, contest: Contest, everyone: bool) -> bool:
+        """Attacks a sample much harder, with gradients and without. True if the search may end."""
+        dropped = contest.dropped
+        count = len(dropped) if everyone else min(self.size(len(dropped)), len(dropped))
+        sample = contest.random.choice(dropped, count, replace=False)
+        contest.run(contest.of(sample, slice(RIVALS)), Heat(self.steps, start="window"))
+        held = sample[~hunt.best.broken[sample]]
+        with_gradients, clean = hunt.best.margin[held], hunt.problems.take(held)
+        found = hunt.search(Square(self.queries), held, expected=self._slots(hunt))
+        # Where both searches reach the same optimum, rounding or noise must not pick a winner.
+        fallen = clean.goal.margins(clean.logits) - with_gradients
+        beaten = (
+            with_gradients - found.margin
+            > 0.05 * np.abs(fallen) + 2 * hunt.engine.noise + 1e-4 * with_gradients
+        )
+        breaks = int(hunt.best.broken[sample].sum())
+        hunt.findings["audit breaks"] += breaks
+        if found.broken.any() or beaten.sum() > len(held) / 3:
+            trust.distrust(hunt, contest)
+        elif breaks and not everyone:
+            hunt.findings["widenings"] += 1
+            return False
+        else:
+            hunt.findings.update(audited=len(sample) - breaks, dropped=len(dropped) - breaks)
+        return True
+
+    def explain(self, findings: Findings) -> list[str]:
+        audited, dropped, notes = findings["audited"], findings["dropped"], []
+        if findings["audit breaks"]:
+            notes.append(
+                f"The audit broke {findings['audit breaks']:,} example(s) that the search had "
+                "dropped, so the search was widened."
+            )
+        if audited:
+            most = 1 - 0.05 ** (1 / audited)
+            bound = f"With 95% confidence, that would break under {most:.0%} of them all. "
+            bound = bound if audited < dropped else ""
+            notes.append(
+                f"Audit: {audited:,} of the {dropped:,} survivors that were dropped early then "
+                f"withstood {self.steps} steps towards each of up to {RIVALS} classes and "
+                f"{self.queries:,} black-box queries. {bound}This does not bound a stronger attack."
+            )
+        return notes
+
+    def _slots(self, hunt: Hunt) -> int:
+        return self.size(min(hunt.engine.examples, 1024))

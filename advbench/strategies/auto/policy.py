@@ -1,0 +1,120 @@
+"""Who gets how many steps."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from advbench.attacks.climb import Climb
+from advbench.errors import unknown
+from advbench.strategies.auto import trust
+from advbench.strategies.auto.audit import Audit
+from advbench.strategies.auto.contest import WAVE, Contest, make_plan
+from advbench.strategies.auto.heats import Heat
+from advbench.strategies.base import Findings, Hunt, Strategy
+
+
+class Effort(NamedTuple):
+    rivals: int  # the most wrong classes considered per example
+    boosts: tuple[int, ...]  # each runs the races and the finals again, that many times wider
+    marathon: int  # passes per survivor that long finals spend, whatever they yield
+    audit: Audit
+
+
+EFFORTS = {
+    "quick": Effort(20, (1,), 0, Audit(0.04, 20, 300)),
+    "thorough": Effort(100, (1, 5), 400, Audit(0.05, 60, 2000)),
+}
+WIDENINGS = 2  # after that many failed audits, everyone gets the audit's treatment
+
+PROBE, ALWAYS_PROBED = Heat(2), 3
+RACES = [(Heat(5), 30, 2.0), (Heat(15), 35, 3.0)]  # heat, most passes per survivor, caution
+FINALS = [
+    Heat(25, 0.5, 0.05, jitter=1.5),
+    Heat(25, 2, 1.0, "window"),
+    Heat(25, 0.3, 0, jitter=1),
+    Heat(25, 1, 0.02, "random", jitter=1),
+    Heat(25, 2, 0.25, "rival"),
+    Heat(25, 0.4, 0, "window"),
+    Heat(25, 0.1, 0, jitter=1),
+    Heat(25, 1, 0.02, "window", jitter=1.5),
+]
+MOST_FINALS, PATIENCE = 12, 3
+OVERCONFIDENCE = Heat(10, 1, 0.05)
+
+
+@dataclass(frozen=True)
+class Auto(Strategy):
+    """Spends gradient steps where they are likely to break an example, then audits the rest.
+
+    `effort` is `quick` or `thorough`. A model without gradients is attacked with Square.
+    """
+
+    name = "auto"
+    needs = "scores"
+
+    effort: str = "quick"
+
+    def __post_init__(self) -> None:
+        if self.effort not in EFFORTS:
+            raise unknown("effort", self.effort, EFFORTS)
+
+    def run(self, hunt: Hunt) -> None:
+        effort, everyone = EFFORTS[self.effort], np.arange(len(hunt.problems.x))
+        trust.check_saturation(hunt)
+        first = hunt.problems.take(everyone[:1])
+        first = first._replace(plan=make_plan(first.x, np.zeros(1), [PROBE]))
+        if not hunt.engine.can_run(Climb(), first):
+            hunt.findings["no gradients"] += 1
+            hunt.attack(trust.FALLBACK, everyone, hunt.verdict_only)
+            trust.check_scores(hunt)
+            return
+        effort.audit.prepare(hunt)
+
+        contest = Contest(hunt, effort.rivals)
+        trust.check_blockers(hunt)
+        contest.run(contest.of(everyone, slice(ALWAYS_PROBED)), PROBE)
+        for boost in effort.boosts:
+            _narrow_down(contest, boost)
+        trust.check_gradients(hunt, contest)
+        _marathon(contest, effort.marathon)
+        for failed in range(WIDENINGS + 1):
+            if effort.audit.passes(hunt, contest, everyone=failed == WIDENINGS):
+                break
+            _narrow_down(contest, effort.boosts[-1] + 2 * 3**failed)
+        if not hunt.verdict_only:
+            _raise_confidence(hunt)
+
+    def explain(self, findings: Findings) -> list[str]:
+        return trust.explain(findings) + EFFORTS[self.effort].audit.explain(findings)
+
+
+def _narrow_down(contest: Contest, boost: int) -> None:
+    contest.race(PROBE, 30 * boost, 2.0 * boost, contest.unprobed)
+    for heat, budget, caution in RACES:
+        if boost > 1:
+            heat = heat._replace(steps=2 * heat.steps, start="window")
+        reach = contest.race(heat, budget * boost, caution * boost)
+    places, idle = WAVE * math.ceil(boost * len(contest.survivors) / 300), 0
+    for _ in range(MOST_FINALS):
+        idle = 0 if contest.final(FINALS, places, max(reach, 0.2 * boost)) else idle + 1
+        if idle == PATIENCE:
+            return
+
+
+def _marathon(contest: Contest, budget: int) -> None:
+    """Finals of thrice the length. A small set gets the budget of 200 survivors."""
+    heats = [heat._replace(steps=3 * heat.steps) for heat in FINALS]
+    places = WAVE * math.ceil(len(contest.survivors) / 100)
+    for _ in range(budget * max(len(contest.survivors), 200) // max(places * heats[0].steps, 1)):
+        if not contest.survivors.size:
+            return
+        contest.final(heats, places, reach=np.inf)
+
+
+def _raise_confidence(hunt: Hunt) -> None:
+    """A point just over the boundary looks unsure, which flatters calibration and detectors."""
+    rows = np.flatnonzero(hunt.best.broken)
+    plan = make_plan(hunt.best.point[rows], np.full(len(rows), -1), [OVERCONFIDENCE] * len(rows))
+    hunt.search(Climb(), rows, stop_early=False, plan=plan)

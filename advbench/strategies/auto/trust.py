@@ -1,0 +1,90 @@
+"""Signs that gradients cannot be trusted. Each check switches method, and leaves a finding."""
+
+import numpy as np
+
+from advbench.attacks import Square
+from advbench.attacks.climb import Climb
+from advbench.strategies.auto.contest import WAVE, Contest, make_plan
+from advbench.strategies.auto.heats import Heat
+from advbench.strategies.base import Findings, Hunt
+
+FALLBACK = Square()
+SATURATING_LEAD = 50
+
+_SEARCHED = f"Square, which needs only scores, searched with up to {FALLBACK.queries:,} queries"
+SYMPTOMS = {
+    "no gradients": f"The model gives no gradients. {_SEARCHED} per example.",
+    "saturated": (
+        "The logits are so large that they saturate the softmax, which masks the gradients of "
+        "cross-entropy. The search used differences of logits, which their scale does not affect."
+    ),
+    "blocked": (
+        "Gradients are masked: rounding or stop_gradient in the model makes them zero or weak. "
+        "The search passed gradients straight through those operations."
+    ),
+    "zero": f"Gradients are masked: they were zero on {{}} example(s). {_SEARCHED} on each.",
+    "faulty": f"Gradients were NaN or infinite on {{}} example(s). {_SEARCHED} on each.",
+    "flat": (
+        "On {} survivor(s) the model's probabilities were exactly 0 and 1 wherever it was asked, "
+        "so the search was blind. If the model has logits, return those."
+    ),
+    "misleading": (
+        "Gradients are masked or misleading: a search without them did better than one with them. "
+        f"{_SEARCHED} on each of {{}} survivor(s)."
+    ),
+}
+
+
+def check_saturation(hunt: Hunt) -> None:
+    problems = hunt.problems
+    leads = problems.goal._replace(target=None).margins(problems.logits)
+    if hunt.engine.outputs == "logits" and np.median(leads) > SATURATING_LEAD:
+        hunt.findings["saturated"] += 1
+
+
+def check_blockers(hunt: Hunt) -> None:
+    """The search always passes gradients through. This finds out whether that mattered."""
+    if not hunt.engine.blocks_gradients:
+        return
+    jobs = hunt.problems.take(np.arange(min(len(hunt.problems.x), WAVE)))
+    falls = []
+    for through in (False, True):
+        plan = make_plan(jobs.x, np.full(len(jobs.x), -1), [Heat(1, through=through)] * len(jobs.x))
+        found = hunt.engine.search(Climb(), jobs._replace(plan=plan), stop_early=False)
+        falls.append(np.median(jobs.goal.margins(jobs.logits) - found.margin) * found.moved.mean())
+    if falls[0] < falls[1] / 2:
+        hunt.findings["blocked"] += 1
+
+
+def check_gradients(hunt: Hunt, contest: Contest) -> None:
+    """Hands survivors whose gradients were useless to the search that needs none."""
+    best = hunt.best
+    # The clean input can sit on a flat spot that the rest of the ball does not share.
+    contest.run(
+        contest.of(np.flatnonzero(~best.moved & ~best.broken), slice(3)), Heat(5, start="random")
+    )
+    zero, faulty = ~best.moved & ~best.broken & ~best.faulty, best.faulty & ~best.broken
+    hunt.findings.update({"zero": int(zero.sum()), "faulty": int(faulty.sum())})
+    best.faulty[:] = False
+    hunt.attack(FALLBACK, np.flatnonzero(zero | faulty))
+    contest.withdraw(np.flatnonzero(zero | faulty))
+    best.faulty[check_scores(hunt)] = True
+
+
+def check_scores(hunt: Hunt) -> np.ndarray:
+    """The survivors for which every wrong class had probability zero at every point tried."""
+    flat = ~hunt.best.broken & (hunt.best.margin >= hunt.engine.widest_margin)
+    hunt.findings["flat"] += int(flat.sum())
+    return np.flatnonzero(flat)
+
+
+def distrust(hunt: Hunt, contest: Contest) -> None:
+    """Hands every survivor to the search that needs no gradients."""
+    rows = contest.survivors
+    hunt.findings["misleading"] += len(rows)
+    hunt.attack(FALLBACK, rows)
+    contest.withdraw(rows)
+
+
+def explain(findings: Findings) -> list[str]:
+    return [text.format(f"{findings[key]:,}") for key, text in SYMPTOMS.items() if findings[key]]

@@ -1,0 +1,73 @@
+"""The gradient search that `auto` is made of. Each job brings its own plan."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from advbench.attacks.base import Answer, Attack, Problem
+from advbench.models.rewrite import Relaxation
+
+MOMENTUM = 0.3
+
+
+class Plan(NamedTuple):
+    """Plans are data, so one compiled step serves them all."""
+
+    start: Any  # [*shape], projected before use
+    rival: Any  # the class to raise, or −1 for whichever the goal favours
+    steps: Any
+    size: Any  # of the first step, as a share of the radius
+    softness: Any  # of ReLUs in the backward pass, at the first step
+    jitter: Any  # uniform noise added to each step, relative to its size
+    through: Any  # 1 to pass gradients through rounding and `stop_gradient`
+
+
+class Path(NamedTuple):
+    point: Array
+    velocity: Array
+    left: Array  # falls from 1 to 0 along a cosine
+
+
+@dataclass(frozen=True)
+class Climb(Attack[Path]):
+    """Steepest steps with momentum on a difference of logits. Step size and softness both fade."""
+
+    def start(self, problem: Problem, key: Array) -> Path:
+        x = problem.x
+        return Path(
+            problem.threat.project(x, problem.plan.start), jnp.zeros_like(x), jnp.ones((), x.dtype)
+        )
+
+    def ask(self, state: Path, problem: Problem) -> Array:
+        return state.point[None]
+
+    def objective(self, logits: Array, state: Path, problem: Problem) -> Array:
+        return self._lead(logits, problem, problem.goal.cost(logits))
+
+    def rank(self, logits: Array, problem: Problem) -> Array:
+        margin = problem.goal.margin(logits)
+        return jnp.where(margin < 0, margin, self._lead(logits, problem, margin))
+
+    def relaxation(self, state: Path, problem: Problem) -> Relaxation:
+        plan = problem.plan
+        return Relaxation(plan.softness * state.left**3, plan.through)
+
+    def tell(self, state: Path, answer: Answer, problem: Problem, key: Array) -> tuple[Path, Array]:
+        threat, plan, gradient = problem.threat, problem.plan, answer.gradients[0]
+        velocity = MOMENTUM * state.velocity + gradient / jnp.maximum(
+            jnp.abs(gradient).mean(), 1e-36
+        )
+        noise = jax.random.uniform(key, gradient.shape, gradient.dtype, -1) * threat.even_share(
+            gradient.size
+        )
+        direction = threat.steepest(velocity) + plan.jitter * noise
+        moved = state.point - plan.size * state.left * threat.radius * direction
+        left = (1 + jnp.cos(jnp.pi * (answer.step + 1) / plan.steps)) / 2
+        return Path(threat.project(problem.x, moved), velocity, left), answer.step >= plan.steps
+
+    def _lead(self, logits: Array, problem: Problem, otherwise: Array) -> Array:
+        rival = problem.plan.rival
+        return jnp.where(rival < 0, otherwise, logits[problem.goal.label] - logits[rival])
