@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from advbench.attacks.base import Answer, Attack, Problem, require_between
@@ -79,7 +80,7 @@ class Saliency(Attack[Array]):
         gain = helps - hurts
         if not self.pairs or gain.size == 1:
             saliency = _saliency(helps, hurts)
-            best = jnp.where(saliency.max() > 0, saliency, gain).argmax()
+            best = _first_best(jnp.where(saliency.max() > 0, saliency, gain))
             return best, best, gain.max() > 0
         short = _shortlist(gain)
         gain = gain[short]
@@ -89,7 +90,7 @@ class Saliency(Attack[Array]):
         fallback = jnp.triu(gain[:, None] + gain, 1) * (gain[:, None] > 0) * (gain > 0) + jnp.diag(
             gain
         )
-        best = jnp.where(saliency.max() > 0, saliency, fallback).argmax()
+        best = _first_best(jnp.where(saliency.max() > 0, saliency, fallback).ravel())
         return short[best // len(short)], short[best % len(short)], gain.max() > 0
 
 
@@ -97,7 +98,13 @@ def _shortlist(gain: Array) -> Array:
     """Deals the features into groups and takes the best of each, which needs no sorting."""
     groups = min(SHORTLIST, gain.size)
     dealt = jnp.pad(gain, (0, -gain.size % groups), constant_values=-jnp.inf).reshape(-1, groups)
-    return dealt.argmax(axis=0) * groups + jnp.arange(groups)
+    return _first_best(dealt) * groups + jnp.arange(groups)
+
+
+def _first_best(values: Array) -> Array:
+    """`argmax` over the first axis, as two plain reductions, which the CPU runs much faster."""
+    places = jnp.indices(values.shape, np.float32)[0]
+    return jnp.where(values == values.max(axis=0), places, len(values) - 1).min(axis=0).astype(int)
 
 
 def _saliency(helps: Array, hurts: Array) -> Array:

@@ -139,8 +139,9 @@ class Engine:
         program = Program(attack, predictor.function, draws, layout.steps_per_call)
         most = math.ceil((expected or self.examples) / layout.lanes)
         job = jobs.take(np.arange(1))
+        rows = layout.rows if attack.needs == "gradients" else layout.forward_rows
         try:
-            return build_machine(program, predictor.params, job, layout.rows, most)
+            return build_machine(program, predictor.params, job, rows, most)
         except Exception:
             if attack.needs == "gradients":
                 require_gradients(predictor.function, predictor.params, job.x, job.seed)

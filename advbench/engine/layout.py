@@ -12,6 +12,7 @@ import jax
 class Layout(NamedTuple):
     lanes: int  # groups of slots, each driven by its own thread
     rows: int  # rows per call of the model
+    forward_rows: int  # the same for an attack without gradients, which keeps no activations
     steps_per_call: int
     rounding: float  # how far the search's logits may be from the final check's, relatively
 
@@ -27,13 +28,17 @@ def choose_layout(
     dispatch is what costs: one wide lane takes several steps a call.
     """
     if activations is None:
-        layout = Layout(1, 256, 1, 1e-5)
+        lanes, rows, steps, rounding = 1, 256, 1, 1e-5
     elif platform == "cpu":
-        layout = Layout(min(_cores(), 4), _power_of_two(1e6 / activations, 4, 32), 1, 1e-5)
+        lanes, rows, steps, rounding = (
+            min(_cores(), 4),
+            _power_of_two(1e6 / activations, 4, 32),
+            1,
+            1e-5,
+        )
     else:
-        layout = Layout(1, _power_of_two(4e8 / activations, 8, 1024), 8, 5e-3)
-    lanes = min(layout.lanes, examples)
-    return layout._replace(lanes=lanes, rows=batch_size or layout.rows)
+        lanes, rows, steps, rounding = 1, _power_of_two(4e8 / activations, 8, 1024), 8, 5e-3
+    return Layout(min(lanes, examples), batch_size or rows, batch_size or 2 * rows, steps, rounding)
 
 
 @cache

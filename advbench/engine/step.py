@@ -116,8 +116,7 @@ class Program:
 
         def logits_at(batch: Array) -> Array:
             x = jnp.repeat(lax.collapse(batch, 0, 2), self.draws, axis=0)
-            differentiated = self.attack.needs == "gradients"
-            scores = rewritten(forward, x, relaxation) if differentiated else forward(x)
+            scores = rewritten(forward, x, relaxation)
             return function.logits(scores).reshape(len(batch), points, self.draws, -1).mean(axis=2)
 
         return logits_at

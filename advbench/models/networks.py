@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array, lax
 
 from advbench.errors import InputError
-from advbench.models.rewrite import max_pool
+from advbench.models.faster import max_pool
 
 Shape = tuple[int, ...]
 

@@ -1,11 +1,10 @@
-"""Runs a JAX model with other backward rules for some of its operations.
+"""Runs a JAX model with faster forms or other backward rules for some of its operations.
 
-The model is traced and replayed, operation by operation. Every forward value stays the same.
-Loops, branches and the model's own custom derivatives are replayed untouched.
+The model is traced and replayed, operation by operation. Forward values stay the same, up to
+rounding. Loops, branches and the model's own custom derivatives are replayed untouched.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal, jaxprs_in_params
+
+from advbench.models.faster import faster_form
 
 # These pass no gradient, though their output follows their input.
 BLOCKERS = ("round", "floor", "ceil", "stop_gradient")
@@ -26,9 +27,9 @@ class Relaxation(NamedTuple):
 
 
 def rewritten(function: Callable[[Array], Array], x: Array, relaxation: Relaxation | None) -> Array:
-    """`function(x)`, with a faster gradient for max-pooling, and relaxed if that is asked for."""
+    """`function(x)`, with faster forms of some operations, and relaxed if that is asked for."""
     traced = jax.make_jaxpr(function)(x)
-    if relaxation is None and not any(map(_tiles, operations(traced.jaxpr))):
+    if relaxation is None and not any(map(faster_form, operations(traced.jaxpr))):
         return jax.core.eval_jaxpr(traced.jaxpr, traced.consts, x)[0]
     return _replay(traced, [x], relaxation)[0]
 
@@ -64,8 +65,8 @@ def _apply(operation: Any, inputs: list[Any], relaxation: Relaxation | None) -> 
     primitive, params = operation.primitive, operation.params
     if primitive.name == "jit":
         return _replay(params["jaxpr"], inputs, relaxation)
-    if _tiles(operation):
-        return [max_pool(inputs[0], params["window_dimensions"])]
+    if faster := faster_form(operation):
+        return [faster(*inputs)]
     if relaxation is not None and _is_relu(operation):
         x = max(inputs, key=np.ndim)
         if _has_rows(x, relaxation):
@@ -121,49 +122,3 @@ _straight_through.defvjp(
     lambda result, x, slope: (result, slope),
     lambda slope, cotangent: (None, cotangent * slope, None),
 )
-
-
-def _tiles(operation: Any) -> bool:
-    """Whether this is a max-pool over small windows that neither overlap nor leave gaps."""
-    if operation.primitive.name != "reduce_window_max":
-        return False
-    params = operation.params
-    return (
-        params["window_dimensions"] == params["window_strides"]
-        and np.prod(params["window_dimensions"]) <= 16
-        and not np.any(params["padding"])
-        and set(params["base_dilation"]) == set(params["window_dilation"]) == {1}
-    )
-
-
-def max_pool(x: Array, window: tuple[int, ...]) -> Array:
-    """Pools over tiles. XLA's own gradient is a scatter, on the CPU dearer than a convolution."""
-    return _max_pool(x, window, x.shape)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _max_pool(x: Array, window: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    return _max_pool_forward(x, window, shape)[0]
-
-
-def _max_pool_forward(x: Array, window: tuple[int, ...], shape: tuple[int, ...]) -> Any:
-    ends = [size - size % side for size, side in zip(shape, window, strict=True)]
-    corners = [lax.slice(x, offset, ends, window) for offset in np.ndindex(*window)]
-    top, winner = corners[0], jnp.zeros(corners[0].shape, np.int8)
-    for index, corner in enumerate(corners[1:], 1):
-        top, winner = jnp.maximum(top, corner), jnp.where(corner > top, np.int8(index), winner)
-    return top, winner
-
-
-def _max_pool_backward(
-    window: tuple[int, ...], shape: tuple[int, ...], winner: Array, cotangent: Array
-) -> tuple[Array]:
-    spread = [size for side in winner.shape for size in (side, 1)]
-    offsets = np.arange(np.prod(window), dtype=np.int8)
-    offsets = offsets.reshape([size for side in window for size in (1, side)])
-    tiles = jnp.where(winner.reshape(spread) == offsets, cotangent.reshape(spread), 0)
-    covered = np.multiply(winner.shape, window)
-    return (jnp.pad(tiles.reshape(covered), [(0, int(rest)) for rest in shape - covered]),)
-
-
-_max_pool.defvjp(_max_pool_forward, _max_pool_backward)

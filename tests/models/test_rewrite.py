@@ -24,6 +24,27 @@ def test_rewriting_keeps_values_and_gradients(relaxation):
         assert np.asarray(found) == pytest.approx(np.asarray(exact), abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("sides", "strides", "padding"),
+    [((4, 4), (2, 2), "SAME"), ((3, 2), (2, 3), "VALID"), ((1, 5), (4, 2), ((2, 0), (1, 3)))],
+)
+@pytest.mark.parametrize("layout", ["HWIO", "OIHW"])
+def test_a_folded_convolution_keeps_values_and_gradients(sides, strides, padding, layout):
+    shape = (*sides, 3, 5) if layout == "HWIO" else (5, 3, *sides)
+    kernel = np.random.default_rng(1).normal(size=shape).astype(np.float32)
+
+    def convolve(x):
+        layouts = ("NHWC", layout, "NHWC")
+        return jnp.sin(
+            jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layouts)
+        )
+
+    assert "custom_jvp" in str(jax.make_jaxpr(lambda x: rewritten(convolve, x, None))(X))
+    ours = value_and_gradient(lambda x: rewritten(convolve, x, None))
+    for found, exact in zip(ours, value_and_gradient(convolve), strict=True):
+        assert np.asarray(found) == pytest.approx(np.asarray(exact), abs=1e-4)
+
+
 @pytest.mark.parametrize("function", [jax.nn.relu, jnp.round, jax.lax.stop_gradient])
 def test_relaxing_opens_the_gradient_of_the_chosen_rows_and_keeps_values(function):
     relaxation = Relaxation(np.array([0, 0.3]), np.array([0, 1.0]))

@@ -1,0 +1,122 @@
+"""Equal but faster forms of two operations that XLA runs slowly on the CPU."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+
+def faster_form(operation: Any) -> Callable[..., Array] | None:
+    """A function of the traced operation's inputs that gives its result, up to rounding."""
+    if _tiles(operation):
+        return partial(max_pool, window=operation.params["window_dimensions"])
+    if _thin_and_strided(operation):
+        return partial(_strided_convolution, operation.params)
+    return None
+
+
+def _tiles(operation: Any) -> bool:
+    """Whether this is a max-pool over small windows that neither overlap nor leave gaps."""
+    if operation.primitive.name != "reduce_window_max":
+        return False
+    params = operation.params
+    return (
+        params["window_dimensions"] == params["window_strides"]
+        and np.prod(params["window_dimensions"]) <= 16
+        and not np.any(params["padding"])
+        and set(params["base_dilation"]) == set(params["window_dilation"]) == {1}
+    )
+
+
+def max_pool(x: Array, window: tuple[int, ...]) -> Array:
+    """Pools over tiles. XLA's own gradient is a scatter, on the CPU dearer than a convolution."""
+    return _max_pool(x, window, x.shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _max_pool(x: Array, window: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    return _max_pool_forward(x, window, shape)[0]
+
+
+def _max_pool_forward(x: Array, window: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    ends = [size - size % side for size, side in zip(shape, window, strict=True)]
+    corners = [lax.slice(x, offset, ends, window) for offset in np.ndindex(*window)]
+    top, winner = corners[0], jnp.zeros(corners[0].shape, np.int8)
+    for index, corner in enumerate(corners[1:], 1):
+        top, winner = jnp.maximum(top, corner), jnp.where(corner > top, np.int8(index), winner)
+    return top, winner
+
+
+def _max_pool_backward(
+    window: tuple[int, ...], shape: tuple[int, ...], winner: Array, cotangent: Array
+) -> tuple[Array]:
+    spread = [size for side in winner.shape for size in (side, 1)]
+    offsets = np.arange(np.prod(window), dtype=np.int8)
+    offsets = offsets.reshape([size for side in window for size in (1, side)])
+    tiles = jnp.where(winner.reshape(spread) == offsets, cotangent.reshape(spread), 0)
+    covered = np.multiply(winner.shape, window)
+    return (jnp.pad(tiles.reshape(covered), [(0, int(rest)) for rest in shape - covered]),)
+
+
+_max_pool.defvjp(_max_pool_forward, _max_pool_backward)
+
+
+def _thin_and_strided(operation: Any) -> bool:
+    """Whether this is a strided convolution over a channels-last image of few channels."""
+    if operation.primitive.name != "conv_general_dilated" or jax.default_backend() != "cpu":
+        return False
+    params = operation.params
+    inputs, _, outputs = params["dimension_numbers"]
+    return (
+        inputs == outputs == (0, 3, 1, 2)
+        and operation.invars[0].aval.shape[3] <= 4
+        and 1 < min(params["window_strides"]) <= max(params["window_strides"]) <= 4
+        and {*params["lhs_dilation"], *params["rhs_dilation"]} == {1}
+        and params["feature_group_count"] == params["batch_group_count"] == 1
+        and params["preferred_element_type"] is None
+    )
+
+
+def _strided_convolution(params: Any, x: Array, kernel: Array) -> Array:
+    """Folds each stride's pixels into channels, so that the inner products are long enough.
+
+    The usual form has the faster gradient, and keeps that job.
+    """
+
+    @jax.custom_jvp
+    def convolve(x: Array, kernel: Array) -> Array:
+        outputs, inputs, *space = params["dimension_numbers"].rhs_spec
+        kernel, strides = kernel.transpose(outputs, *space, inputs), params["window_strides"]
+        (before, after), sides = np.transpose(params["padding"]), np.array(kernel.shape[1:3])
+        taps = -(-sides // strides)
+        positions = (x.shape[1:3] + before + after - sides) // strides + 1
+        x = _fold(x, strides, before, positions + taps - 1)
+        kernel = _fold(kernel, strides, 0 * before, taps)
+        return lax.conv_general_dilated(
+            x, kernel, (1, 1), "VALID", None, None, ("NHWC", "OHWI", "NHWC")
+        )
+
+    usual = partial(lax.conv_general_dilated_p.bind, **params)
+
+    def tangent(inputs: Any, changes: Any) -> tuple[Array, Array]:
+        x, kernel = inputs
+        terms = [(changes[0], kernel), (x, changes[1])]
+        moving = [usual(*term) for term in terms if SymbolicZero not in map(type, term)]
+        return convolve(x, kernel), sum(moving[1:], moving[0])
+
+    convolve.defjvp(tangent, symbolic_zeros=True)
+    return convolve(x, kernel)
+
+
+def _fold(image: Array, strides: Any, before: np.ndarray, cells: np.ndarray) -> Array:
+    """Pads or crops to `cells` strides each way, and makes each cell one pixel."""
+    after = cells * strides - before - image.shape[1:3]
+    margins = [(int(low), int(high), 0) for low, high in zip(before, after, strict=True)]
+    image = lax.pad(image, np.zeros((), image.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
+    image = image.reshape(len(image), cells[0], strides[0], cells[1], -1)
+    return image.swapaxes(2, 3).reshape(len(image), *cells, -1)

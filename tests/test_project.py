@@ -1,0 +1,32 @@
+"""The docs run as written, and imports run one way."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [
+    "__main__", "cli", "config", "studies", "evaluation", "report", "store", "defenses", "strategies",
+    "engine", "attacks", "models", "data", "metrics", "threat", "goal", "keys", "progress", "errors",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/attacks.md"])
+def test_the_python_in_the_docs_runs(page, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    check = "assert run.robust_accuracy < run.clean_accuracy"
+    subprocess.run([sys.executable, "-c", code + check], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_down_the_layers(layer):
+    place = ROOT / "advbench" / layer
+    files = list(place.resolve().rglob("*.py")) if place.is_dir() else [place.with_suffix(".py")]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    used = {module.split(".")[1] for module in modules if module.startswith("advbench.")}
+    assert used <= set(LAYERS[LAYERS.index(layer) :])
