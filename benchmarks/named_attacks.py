@@ -82,7 +82,8 @@ def full_budget(case):
 
 def pgd():
     header(
-        "Model | Threat | Images | Fastest peer | It leaves | We leave | Its seconds | Ours | Sooner"
+        "Model | Threat | Images | Fastest peer | It leaves | We leave | Its seconds | Ours | "
+        "Sooner"
     )
     ratios, per_step = [], []
     for case in PGD_CASES:

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "__main__", "cli", "config", "studies", "evaluation", "report", "store", "defenses", "strategies",
-    "engine", "attacks", "models", "data", "metrics", "threat", "goal", "keys", "progress", "errors",
-]  # fmt: skip
+LAYERS = re.split(
+    " > ",
+    "cli > config > studies > evaluation > report > store > defenses > strategies > engine > "
+    "attacks > models > data > metrics > threat > goal > keys > progress > errors",
+)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/attacks.md"])

@@ -22,6 +22,13 @@ class Data:
     class_names: tuple[str, ...] | None = None
     rows: np.ndarray | None = None  # where a subset's examples stand in the source
 
+    @staticmethod
+    def of(x: Any, y: Any) -> "Data":
+        """From arrays, or from a loaded set, whose labels `y` replaces if it is given."""
+        if not isinstance(x, Data):
+            return Data(x, y, "arrays")
+        return x if y is None else replace(x, y=y)
+
     def __iter__(self) -> Any:
         return iter((self.x, self.y))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import wait
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
@@ -11,16 +12,10 @@ import numpy as np
 
 from advbench.attacks.base import Attack, Problem
 from advbench.engine.compile import build_machine
+from advbench.engine.examine import NoGradients, examine, model_failure, require_gradients
 from advbench.engine.lane import Found, Machine, nothing_found, run_lane
 from advbench.engine.layout import choose_layout, platform, threads
-from advbench.engine.predict import (
-    NoGradients,
-    Outputs,
-    Predictor,
-    examine,
-    model_failure,
-    require_gradients,
-)
+from advbench.engine.predict import Outputs, Predictor
 from advbench.engine.step import Program, Rules
 from advbench.errors import InputError
 from advbench.goal import Goal
@@ -49,11 +44,17 @@ class Engine:
         self.outputs: str | None = None  # "logits" or "probabilities", after `first_pass`
         self.noise = 0.0  # standard deviation of the logits between passes
         self.examples, self._search_rows = examples, 0
+        if model.input_shape not in (None, shape):
+            raise InputError(
+                f"The model takes inputs of shape {model.input_shape}, but the examples have shape "
+                f"{shape}. Bring them to that shape; images go as height × width × channels."
+            )
         function, params, anatomy = model.function, model.params, None
         try:
             if function.traceable:
                 params = jax.device_put(params)
                 anatomy = examine(function, params, shape)
+                function = replace(function, fingerprint=anatomy.fingerprint)
             self.blocks_gradients = anatomy is not None and anatomy.blocks_gradients
             activations = None if anatomy is None else anatomy.activations
             self.layout = choose_layout(activations, examples, batch_size, platform())

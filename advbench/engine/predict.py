@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +10,7 @@ import numpy as np
 from advbench.engine.compile import compiled
 from advbench.engine.layout import Layout, threads
 from advbench.engine.step import model_keys
-from advbench.errors import InputError, first_line
 from advbench.models.model import Function
-from advbench.models.rewrite import BLOCKERS, operations
 
 DRAWS_AT_ONCE, MOST_DRAWS = 16, 4096
 
@@ -30,13 +27,6 @@ class Outputs(NamedTuple):
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-class Anatomy(NamedTuple):
-    """What tracing a JAX model reveals."""
-
-    activations: int  # values that its convolutions and products give for one row
-    blocks_gradients: bool  # it rounds, or calls `stop_gradient`
-
-
 class Predictor:
     """Evaluates any number of rows in batches of one shape, and counts them."""
 
@@ -51,7 +41,7 @@ class Predictor:
         if function.traceable:
             x = np.zeros((self.layout.rows, *self._shape), np.float32)
             seeds = np.zeros((self.layout.rows, 2), np.uint32)
-            self._pass = compiled(_precise, function, self.params, x, seeds, seeds[:, 0])
+            self._pass = compiled(precise_pass, function, self.params, x, seeds, seeds[:, 0])
 
     def __call__(self, x: np.ndarray, seeds: np.ndarray, most_draws: int = MOST_DRAWS) -> Outputs:
         """Logits and features. For a random model they are means over many draws."""
@@ -114,56 +104,9 @@ class Predictor:
         )
 
 
-def _precise(function: Function, params: Any, x: Any, seeds: Any, draws: Any) -> Any:
+def precise_pass(function: Function, params: Any, x: Any, seeds: Any, draws: Any) -> Any:
     keys = None
     if function.keyed:  # No attack runs in round −1, so these draws are new to it.
         keys = jax.vmap(model_keys, (0, None, 0, None))(seeds, np.uint32(2**32 - 1), draws, 1)[:, 0]
     with jax.default_matmul_precision("highest"):
         return function.raw(params, x, keys)
-
-
-def examine(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
-    """Traces a JAX model, which also proves that it takes inputs of this shape."""
-    leaves, structure = jax.tree.flatten(params)
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _examine(function, structure, shapes, shape)
-
-
-@lru_cache(maxsize=256)
-def _examine(function: Function, structure: Any, shapes: Any, shape: tuple[int, ...]) -> Anatomy:
-    rows = 2
-    x, seeds = np.zeros((rows, *shape), np.float32), np.zeros((rows, 2), np.uint32)
-    params = jax.tree.unflatten(structure, shapes)
-    traced = jax.make_jaxpr(_precise, static_argnums=0)(function, params, x, seeds, seeds[:, 0])
-    found = list(operations(traced.jaxpr))
-    heavy = [op for op in found if op.primitive.name in ("conv_general_dilated", "dot_general")]
-    activations = sum(op.outvars[0].aval.size for op in heavy) // rows + math.prod(shape)
-    return Anatomy(activations, any(op.primitive.name in BLOCKERS for op in found))
-
-
-class NoGradients(InputError):
-    """JAX can run the model, but not differentiate it."""
-
-
-def require_gradients(function: Function, params: Any, x: np.ndarray, seeds: np.ndarray) -> None:
-    try:
-        jax.eval_shape(
-            jax.grad(lambda x: _precise(function, params, x, seeds, seeds[:, 0])[0].sum()), x
-        )
-    except Exception as error:
-        raise NoGradients(
-            f"JAX cannot differentiate the model ({first_line(error)}). "
-            "Choose an attack that needs only scores: auto, square or genetic."
-        ) from error
-
-
-def model_failure(error: Exception, shape: tuple[int, ...], traceable: bool) -> InputError:
-    """Explains an exception that the model raised on its first inputs."""
-    if isinstance(error, InputError):
-        return error
-    remedy = "Check that the data suits the model; images go as height × width × channels."
-    if traceable and isinstance(error, jax.errors.JAXTypeError):
-        remedy = "JAX cannot trace it: write it with jax.numpy, or wrap it with from_function."
-    return InputError(
-        f"The model failed on inputs of shape {shape} ({first_line(error)}). {remedy}"
-    )

@@ -65,7 +65,7 @@ def evaluate(
         batch_size: Rows per call of the model. The default suits the model and the device.
     """
     began = time.perf_counter()
-    data = x if isinstance(x, Data) else Data(x, y, "arrays")
+    data = Data.of(x, y)
     model = as_model(model)
     if model.class_names is None:
         model = dataclasses.replace(model, class_names=data.class_names)

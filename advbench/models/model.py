@@ -22,6 +22,7 @@ class Function:
     traceable: bool  # JAX can compile it; otherwise the host calls it with NumPy arrays
     outputs: str | None = None  # None until the clean pass tells logits from probabilities
     keyed: bool = False
+    fingerprint: bytes = b""  # changes with what `apply` closes over, so that no stale code runs
     unwrapped: bool = False  # its final softmax is left out
 
     def raw(self, params: Any, x: Any, keys: Any = None) -> tuple[Any, Any]:

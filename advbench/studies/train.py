@@ -41,7 +41,7 @@ def train(
     require_count("batch_size", batch_size)
     require_count("seed", seed, 0)
     require_between("learning_rate", learning_rate, 0)
-    data = x if isinstance(x, Data) else Data(x, y, "arrays")
+    data = Data.of(x, y)
     inputs = Inputs(data.x, *checked_bounds(bounds))
     labels = checked_labels(data.y, len(inputs))
     if labels.min() == labels.max():

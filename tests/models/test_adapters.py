@@ -98,3 +98,24 @@ def test_a_masked_class_is_no_fault():
         CASE.params,
     )
     assert np.array_equal(CASE.evaluate(model, **OPTIONS).robust, CASE.evaluate(**OPTIONS).robust)
+
+
+@pytest.mark.parametrize("held", [np.float32, jnp.asarray, lambda values: values[0]])
+def test_a_function_that_closes_over_changed_weights_is_not_run_stale(held):
+    weights = {}
+
+    def apply(_, x):
+        return weights["sign"] * x
+
+    x, accuracies = [[0.9, 0.1]], []
+    for sign in (1.0, -1.0):
+        weights["sign"] = held([sign, sign])
+        accuracies.append(
+            advbench.evaluate(advbench.from_jax(apply), x, [0], **OPTIONS).robust_accuracy
+        )
+    assert accuracies == [1, 0]
+
+
+def test_a_trained_model_refuses_another_shape(cnn, digits):
+    with pytest.raises(advbench.InputError, match=r"takes inputs of shape \(28, 28, 1\)"):
+        advbench.evaluate(cnn, digits.x[..., 0], digits.y, **OPTIONS)

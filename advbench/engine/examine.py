@@ -1,0 +1,67 @@
+"""What tracing a model reveals, and what to say when it fails."""
+
+import math
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from advbench.engine.predict import precise_pass
+from advbench.errors import InputError, first_line
+from advbench.models.model import Function
+from advbench.models.rewrite import BLOCKERS, operations
+
+
+class Anatomy(NamedTuple):
+    activations: int  # values that the model's convolutions and products give for one row
+    blocks_gradients: bool  # it rounds, or calls `stop_gradient`
+    fingerprint: bytes  # of its operations and constants
+
+
+def examine(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
+    """Traces a JAX model afresh, which also proves that it takes inputs of this shape."""
+    rows = 2
+    x, seeds = np.zeros((rows, *shape), np.float32), np.zeros((rows, 2), np.uint32)
+    traced = jax.make_jaxpr(lambda *given: precise_pass(function, *given))(
+        params, x, seeds, seeds[:, 0]
+    )
+    found = list(operations(traced.jaxpr))
+    heavy = [op for op in found if op.primitive.name in ("conv_general_dilated", "dot_general")]
+    activations = sum(op.outvars[0].aval.size for op in heavy) // rows + math.prod(shape)
+    names = [op.primitive.name for op in found]
+    digest = blake2b(" ".join(names).encode())
+    literals = [atom.val for op in found for atom in op.invars if isinstance(atom, Literal)]
+    for constant in (*traced.consts, *literals):
+        is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return Anatomy(activations, any(name in BLOCKERS for name in names), digest.digest())
+
+
+class NoGradients(InputError):
+    """JAX can run the model, but not differentiate it."""
+
+
+def require_gradients(function: Function, params: Any, x: np.ndarray, seeds: np.ndarray) -> None:
+    try:
+        jax.eval_shape(
+            jax.grad(lambda x: precise_pass(function, params, x, seeds, seeds[:, 0])[0].sum()), x
+        )
+    except Exception as error:
+        raise NoGradients(
+            f"JAX cannot differentiate the model ({first_line(error)}). "
+            "Choose an attack that needs only scores: auto, square or genetic."
+        ) from error
+
+
+def model_failure(error: Exception, shape: tuple[int, ...], traceable: bool) -> InputError:
+    """Explains an exception that the model raised on its first inputs."""
+    if isinstance(error, InputError):
+        return error
+    remedy = "Check that the data suits the model; images go as height × width × channels."
+    if traceable and isinstance(error, jax.errors.JAXTypeError):
+        remedy = "JAX cannot trace it: write it with jax.numpy, or wrap it with from_function."
+    return InputError(
+        f"The model failed on inputs of shape {shape} ({first_line(error)}). {remedy}"
+    )
