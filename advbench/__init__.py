@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from advbench.models import from_flax as from_flax
     from advbench.models import from_function as from_function
     from advbench.models import from_jax as from_jax
+    from advbench.models import from_torch as from_torch
     from advbench.models.loading import load_model as load_model
     from advbench.store.files import load_run as load_run
     from advbench.store.results import Run as Run
@@ -29,6 +30,7 @@ _HOMES = {
     "from_flax": "models",
     "from_function": "models",
     "from_jax": "models",
+    "from_torch": "models",
     "load_model": "models.loading",
     "load_data": "data",
     "load_run": "store.files",

@@ -107,6 +107,16 @@ class Attack(Method, Generic[State]):
         return None
 
 
+class Walker(Attack[Array]):
+    """An attack whose whole state is one point, which starts at the input."""
+
+    def start(self, problem: Problem, key: Array) -> Array:
+        return problem.x
+
+    def ask(self, state: Array, problem: Problem) -> Array:
+        return state[None]
+
+
 def require_between(name: str, value: object, low: float, high: float = float("inf")) -> None:
     """Refuses a setting that is not a number above `low` and up to `high`."""
     if isinstance(value, bool | str) or not (np.isscalar(value) and low < value <= high):  # type: ignore[operator]

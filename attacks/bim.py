@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from jax import Array
 
-from advbench.attacks.base import Answer, Attack, Problem, require_between
+from advbench.attacks.base import Answer, Problem, Walker, require_between
 from advbench.errors import require_count
 
 
 @dataclass(frozen=True)
-class BIM(Attack[Array]):
+class BIM(Walker):
     """Steepest steps on cross-entropy from the input, each projected onto ball and box.
 
     `step_size` is in the inputs' units. By default it is a quarter of the radius, or more when
@@ -25,12 +25,6 @@ class BIM(Attack[Array]):
         require_count("steps", self.steps)
         if self.step_size is not None:
             require_between("step_size", self.step_size, 0)
-
-    def start(self, problem: Problem, key: Array) -> Array:
-        return problem.x
-
-    def ask(self, state: Array, problem: Problem) -> Array:
-        return state[None]
 
     def tell(
         self, state: Array, answer: Answer, problem: Problem, key: Array

@@ -12,7 +12,7 @@ from advbench.errors import require_count
 PATIENCE = 20
 
 
-class Walk(NamedTuple):
+class Approach(NamedTuple):
     point: Array
     rival: Array
     nearest: Array  # distance of the nearest fooled point
@@ -20,8 +20,8 @@ class Walk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FAB(Attack[Walk]):
-    """Walks along the boundary to each of the `targets` likeliest wrong classes, towards the input.
+class FAB(Attack[Approach]):
+    """Approachs along the boundary to each of the `targets` likeliest wrong classes, towards the input.
 
     It ignores the radius while it walks, and only points inside the ball count. The paper evaluates
     the model twice a step, before and after stepping back from a fooled point; here the plane at
@@ -43,16 +43,20 @@ class FAB(Attack[Walk]):
     def rounds(self, problems: Problem) -> int:
         return problems.rivals(self.targets)
 
-    def start(self, problem: Problem, key: Array) -> Walk:
-        return Walk(problem.x, problem.rival(), jnp.array(jnp.inf, problem.x.dtype), jnp.array(0))
+    def start(self, problem: Problem, key: Array) -> Approach:
+        return Approach(
+            problem.x, problem.rival(), jnp.array(jnp.inf, problem.x.dtype), jnp.array(0)
+        )
 
-    def ask(self, state: Walk, problem: Problem) -> Array:
+    def ask(self, state: Approach, problem: Problem) -> Array:
         return state.point[None]
 
-    def objective(self, logits: Array, state: Walk, problem: Problem) -> Array:
+    def objective(self, logits: Array, state: Approach, problem: Problem) -> Array:
         return logits[problem.goal.label] - logits[state.rival]
 
-    def tell(self, state: Walk, answer: Answer, problem: Problem, key: Array) -> tuple[Walk, Array]:
+    def tell(
+        self, state: Approach, answer: Answer, problem: Problem, key: Array
+    ) -> tuple[Approach, Array]:
         x, threat, logits, normal = problem.x, problem.threat, answer.logits[0], answer.gradients[0]
         lead = self.objective(logits, state, problem)
 
@@ -71,5 +75,5 @@ class FAB(Attack[Walk]):
         nearest = jnp.where(nearer, distance, state.nearest)
         stalled = jnp.where(nearer | jnp.isinf(nearest), 0, state.stalled + 1)
         hopeless = (stalled >= PATIENCE) & (nearest > 1.2 * threat.radius)
-        walk = Walk(threat.into_box(mixed), state.rival, nearest, stalled)
+        walk = Approach(threat.into_box(mixed), state.rival, nearest, stalled)
         return walk, hopeless | (answer.step + 1 >= self.steps)

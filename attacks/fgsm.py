@@ -4,20 +4,14 @@ from dataclasses import dataclass
 
 from jax import Array
 
-from advbench.attacks.base import Answer, Attack, Problem
+from advbench.attacks.base import Answer, Problem, Walker
 
 
 @dataclass(frozen=True)
-class FGSM(Attack[Array]):
+class FGSM(Walker):
     """One step of the full radius along the gradient of cross-entropy (its sign under ℓ∞)."""
 
     name = "fgsm"
-
-    def start(self, problem: Problem, key: Array) -> Array:
-        return problem.x
-
-    def ask(self, state: Array, problem: Problem) -> Array:
-        return state[None]
 
     def tell(
         self, state: Array, answer: Answer, problem: Problem, key: Array

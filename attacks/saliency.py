@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from advbench.attacks.base import Answer, Attack, Problem, require_between
+from advbench.attacks.base import Answer, Problem, Walker, require_between
 from advbench.errors import InputError, require_count, unknown
 from advbench.goal import split_logits
 
@@ -14,7 +14,7 @@ SHORTLIST = 37  # A prime, so that neighbouring pixels fall into different group
 
 
 @dataclass(frozen=True)
-class Saliency(Attack[Array]):
+class Saliency(Walker):
     """Moves the features that most help the target class and most hurt the others.
 
     Each step takes two gradients: a, of the target's logit, and b, of the sum of the others. It
@@ -43,12 +43,6 @@ class Saliency(Attack[Array]):
             raise unknown("direction", self.direction, ("both", "up", "down"))
         require_between("share", self.share, 0, 1)
         require_count("steps", self.steps)
-
-    def start(self, problem: Problem, key: Array) -> Array:
-        return problem.x
-
-    def ask(self, state: Array, problem: Problem) -> Array:
-        return state[None]
 
     def objective(self, logits: Array, state: Array, problem: Problem) -> Array:
         label, target = problem.goal

@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from itertools import tee
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -17,10 +18,11 @@ class Verdict(NamedTuple):
     seconds: float | None
 
 
-def ours(case, attack, seed):
+def ours(case, attack, seed, on_torch=False):
     import advbench
 
     model, (x, y) = case.ours(), case.arrays()
+    model = advbench.from_torch(case.theirs()[0]) if on_torch else model
     options = {"threat": case.threat, "attacks": attack, "seed": seed, "verdict_only": True}
     run, seconds = timed(advbench.evaluate, model, x, y, **options)
     return Verdict(int(run.robust.sum()), run.forward_passes, run.backward_passes, seconds)
@@ -89,7 +91,7 @@ def held_out_cases(folder):
     ]
 
 
-def compare(references, attack, seeds):
+def compare(references, attack, seeds, on_torch):
     """`references` gives pairs of a case and AutoAttack's verdict. Ours runs once per seed."""
     header(
         "Model | Threat | Images | AutoAttack leaves | We leave | Its seconds | Ours | "
@@ -97,7 +99,7 @@ def compare(references, attack, seeds):
     )
     robust, ratios = [], []
     for case, theirs in references:
-        runs = [isolated(ours, case, attack, seed) for seed in seeds]
+        runs = [isolated(ours, case, attack, seed, on_torch) for seed in seeds]
         seconds, forward, backward = (
             geometric_mean(getattr(run, field) for run in runs)
             for field in ("seconds", "forward", "backward")
@@ -140,6 +142,7 @@ def main():
     parser.add_argument("--attack", default="auto")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="one run of ours each")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of model names")
+    parser.add_argument("--torch", action="store_true", help="also on the PyTorch modules")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--stored", action="store_true", help="do not rerun AutoAttack")
     source.add_argument("--held-out", action="store_true", help="other images, radii and models")
@@ -157,7 +160,10 @@ def main():
             for index, case in enumerate(cases, 1)
             if any(part in case.model for part in options.only)
         )
-        compare(references, options.attack, options.seeds)
+        references, again = tee(references)
+        compare(references, options.attack, options.seeds, on_torch=False)
+        if options.torch:
+            compare(again, options.attack, options.seeds[:1], on_torch=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ ModelName = Annotated[str, Option(help="file.py:name, a folder from train, or a 
 DataName = Annotated[str, Option(help="An .npz file, digits:train or digits:test.")]
 ThreatText = Annotated[str, Option(help="Norm and radius: linf:8/255, l2:0.5 or l0:40.")]
 Out = Annotated[Path, Option(help="The folder to write. Nothing in it is overwritten.")]
-Weights = Annotated[str | None, Option(help="A safetensors file to load into the model.")]
+Weights = Annotated[str | None, Option(help="A safetensors file or a PyTorch state dict.")]
 Mean = Annotated[str | None, Option(help="Normalise inside the model: 0.485,0.456,0.406.")]
 Std = Annotated[str | None, Option(help="Goes with --mean.")]
 Target = Annotated[str | None, Option(help="The class to reach, by index or name.")]

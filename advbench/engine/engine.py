@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import wait
-from dataclasses import replace
 from threading import Event
 from typing import Any
 
@@ -14,7 +13,7 @@ from advbench.attacks.base import Attack, Problem
 from advbench.engine.compile import build_machine
 from advbench.engine.examine import NoGradients, examine, model_failure, require_gradients
 from advbench.engine.lane import Found, Machine, nothing_found, run_lane
-from advbench.engine.layout import choose_layout, platform, threads
+from advbench.engine.layout import choose_layout, threads
 from advbench.engine.predict import Outputs, Predictor
 from advbench.engine.step import Program, Rules
 from advbench.errors import InputError
@@ -49,15 +48,14 @@ class Engine:
                 f"The model takes inputs of shape {model.input_shape}, but the examples have shape "
                 f"{shape}. Bring them to that shape; images go as height × width × channels."
             )
-        function, params, anatomy = model.function, model.params, None
+        function = model.function
         try:
-            if function.traceable:
-                params = jax.device_put(params)
-                anatomy = examine(function, params, shape)
-                function = replace(function, fingerprint=anatomy.fingerprint)
+            params = jax.device_put(model.params) if function.traceable else model.params
+            function, anatomy = examine(function, params, shape)
             self.blocks_gradients = anatomy is not None and anatomy.blocks_gradients
-            activations = None if anatomy is None else anatomy.activations
-            self.layout = choose_layout(activations, examples, batch_size, platform())
+            self.outputs = "probabilities" if function.unwrapped else None
+            self._search_rows += 2 * function.autograd  # Examining it took a pass.
+            self.layout = choose_layout(anatomy, function.traceable, examples, batch_size)
             rows = min(self.layout.rows, math.ceil(examples / self.layout.lanes))
             self._predictor = Predictor(function, params, shape, self.layout._replace(rows=rows))
         except Exception as error:
@@ -73,7 +71,7 @@ class Engine:
         function = self._predictor.function
         if function.outputs != "probabilities":
             return math.inf
-        certain = np.ones((1, 1), np.float32 if function.traceable else np.float64)
+        certain = np.ones((1, 1), np.float32 if "gradients" in self.model.offers else np.float64)
         return float(np.ptp(function.logits(certain))) - 1e-3
 
     def first_pass(self, x: np.ndarray) -> Outputs:
@@ -144,7 +142,7 @@ class Engine:
         try:
             return build_machine(program, predictor.params, job, rows, most)
         except Exception:
-            if attack.needs == "gradients":
+            if attack.needs == "gradients" and predictor.function.traceable:
                 require_gradients(predictor.function, predictor.params, job.x, job.seed)
             raise
 
@@ -197,7 +195,7 @@ class Engine:
         """Replaces the noisy margins of a search by means over many fresh draws."""
         ran = np.flatnonzero(found.steps)
         jobs = jobs.take(ran)
-        logits = self._predictor(found.point[ran], ~jobs.seed, most_draws=32).logits
+        logits: Any = self._predictor(found.point[ran], ~jobs.seed, most_draws=32).logits
         found.margin[ran] = jax.vmap(attack.rank)(logits, jobs)
         found.broken[ran] &= jobs.goal.met(logits)
 

@@ -1,26 +1,37 @@
 """What tracing a model reveals, and what to say when it fails."""
 
 import math
+from dataclasses import replace
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from advbench.engine.layout import platform
 from advbench.engine.predict import precise_pass
 from advbench.errors import InputError, first_line
-from advbench.models.model import Function
+from advbench.models.model import Anatomy, Function
 from advbench.models.rewrite import BLOCKERS, operations
 
 
-class Anatomy(NamedTuple):
-    activations: int  # values that the model's convolutions and products give for one row
-    blocks_gradients: bool  # it rounds, or calls `stop_gradient`
-    fingerprint: bytes  # of its operations and constants
+def examine(
+    function: Function, params: Any, shape: tuple[int, ...]
+) -> tuple[Function, Anatomy | None]:
+    """Looks inside the model, if that can be done, and returns the function to use from now on."""
+    if function.traceable:
+        anatomy = _trace(function, params, shape)
+        return replace(function, fingerprint=anatomy.fingerprint), anatomy
+    if function.autograd:
+        apply, anatomy = function.apply.examine(params, np.zeros((2, *shape), np.float32))  # type: ignore[attr-defined]
+        return replace(
+            function, apply=apply, unwrapped=anatomy.unwrapped, outputs="logits"
+        ), anatomy
+    return function, None
 
 
-def examine(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
+def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
     """Traces a JAX model afresh, which also proves that it takes inputs of this shape."""
     rows = 2
     x, seeds = np.zeros((rows, *shape), np.float32), np.zeros((rows, 2), np.uint32)
@@ -36,7 +47,9 @@ def examine(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
     for constant in (*traced.consts, *literals):
         is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return Anatomy(activations, any(name in BLOCKERS for name in names), digest.digest())
+    return Anatomy(
+        activations, any(name in BLOCKERS for name in names), digest.digest(), platform()
+    )
 
 
 class NoGradients(InputError):

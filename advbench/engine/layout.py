@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import jax
 
+from advbench.models.model import Anatomy
+
 
 class Layout(NamedTuple):
     lanes: int  # groups of slots, each driven by its own thread
@@ -18,26 +20,22 @@ class Layout(NamedTuple):
 
 
 def choose_layout(
-    activations: int | None, examples: int, batch_size: int | None, platform: str
+    anatomy: Anatomy | None, traceable: bool, examples: int, batch_size: int | None
 ) -> Layout:
-    """`activations` counts the values that one row produces; it is None for a host model.
+    """On the CPU a pass is fastest when its activations fit the cache.
 
-    On the CPU a pass is fastest when its activations fit the cache, and XLA shares such small
-    operations poorly between cores, so each core gets a lane of its own. A convolution's gradient
-    is many times slower inside a `lax` loop there, so a call takes one step. On an accelerator,
-    dispatch is what costs: one wide lane takes several steps a call.
+    XLA shares such small operations poorly between cores, so each core gets a lane of its own. A
+    convolution's gradient is many times slower inside a `lax` loop there, so a call takes one step.
+    On an accelerator, dispatch is what costs: one wide lane takes several steps a call.
     """
-    if activations is None:
-        lanes, rows, steps, rounding = 1, 256, 1, 1e-5
-    elif platform == "cpu":
-        lanes, rows, steps, rounding = (
-            min(_cores(), 4),
-            _power_of_two(1e6 / activations, 4, 32),
-            1,
-            1e-5,
-        )
-    else:
-        lanes, rows, steps, rounding = 1, _power_of_two(4e8 / activations, 8, 1024), 8, 5e-3
+    lanes, rows, steps, rounding = 1, 256, 1, 1e-5
+    if anatomy is not None and anatomy.platform != "cpu":
+        rows, rounding = _power_of_two(4e8 / anatomy.activations, 8, 1024), 5e-3
+        steps = 8 if traceable else 1
+    elif anatomy is not None and traceable:
+        lanes, rows = min(_cores(), 4), _power_of_two(1e6 / anatomy.activations, 4, 32)
+    elif anatomy is not None:
+        rows = _power_of_two(8e6 / anatomy.activations, 4, 128)
     return Layout(min(lanes, examples), batch_size or rows, batch_size or 2 * rows, steps, rounding)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from advbench.engine.compile import compiled
+from advbench.engine.background import compiled
 from advbench.engine.layout import Layout, threads
 from advbench.engine.step import model_keys
 from advbench.models.model import Function

@@ -1,6 +1,6 @@
 """Classifiers as advbench sees them."""
 
-from advbench.models.adapters import from_flax, from_function, from_jax
+from advbench.models.adapters import from_flax, from_function, from_jax, from_torch
 from advbench.models.model import Model
 
-__all__ = ["Model", "from_flax", "from_function", "from_jax"]
+__all__ = ["Model", "from_flax", "from_function", "from_jax", "from_torch"]

@@ -69,6 +69,26 @@ def from_flax(
     return from_jax(apply, variables, name=name or type(module).__name__, class_names=class_names)
 
 
+def from_torch(
+    module: Any,
+    *,
+    features: str | None = None,
+    name: str | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Model:
+    """Wraps a copy of a PyTorch module, in evaluation mode and on the module's own device.
+
+    Images stay height × width × channels, and are transposed for the module. `features` names the
+    submodule whose output feeds the detectors; by default that is the last linear layer's input.
+    """
+    if not _is_instance(module, "torch.nn"):
+        raise InputError(f"from_torch needs a torch.nn.Module, not {type(module).__name__}.")
+    from advbench.models.pytorch import Torch, frozen_copy
+
+    function = Function(Torch(features), traceable=False, autograd=True)
+    return Model(function, frozen_copy(module), name or type(module).__name__, _names(class_names))
+
+
 def from_function(
     function: Callable[[np.ndarray], Any],
     outputs: str = "logits",
@@ -88,17 +108,27 @@ def from_function(
 
 def is_model(value: Any) -> bool:
     """Whether `as_model` takes it: a model that needs nothing more to be said about it."""
-    nnx = sys.modules.get("flax.nnx")
-    return isinstance(value, Model) or (nnx is not None and isinstance(value, nnx.Module))
+    return (
+        isinstance(value, Model)
+        or _is_instance(value, "flax.nnx")
+        or _is_instance(value, "torch.nn")
+    )
+
+
+def _is_instance(value: Any, library: str) -> bool:
+    """Whether it is a module of that library, without importing the library."""
+    return library in sys.modules and isinstance(value, sys.modules[library].Module)
 
 
 def as_model(value: Any) -> Model:
     if not is_model(value):
         raise InputError(
             f"A {type(value).__name__} is not yet a model. Wrap it with advbench.from_jax, "
-            "advbench.from_flax or advbench.from_function."
+            "advbench.from_flax, advbench.from_torch or advbench.from_function."
         )
-    return value if isinstance(value, Model) else from_flax(value)
+    if isinstance(value, Model):
+        return value
+    return from_torch(value) if _is_instance(value, "torch.nn") else from_flax(value)
 
 
 _EVALUATING = {

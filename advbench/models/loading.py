@@ -44,7 +44,11 @@ def load_model(
             f"{source} {'is not a model' if path.exists() else 'does not exist'}. Give "
             "file.py:name, a folder from `advbench train`, or a hub name (timm/resnet50.tv_in1k)."
         )
-    if weights is not None:
+    if weights is not None and model.function.autograd:
+        from advbench.models.pytorch import load_weights
+
+        model = replace(model, params=load_weights(model.params, weights))
+    elif weights is not None:
         model = with_weights(model, read_weights(weights), weights)
     return model if mean is None else model.normalised(mean, std)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,16 @@ from advbench.models.softmax import before_softmax
 OUTPUTS = ("logits", "probabilities", "labels")
 
 
+class Anatomy(NamedTuple):
+    """What a look inside a model reveals."""
+
+    activations: int  # values that its convolutions and products give for one row
+    blocks_gradients: bool  # it rounds, or stops gradients
+    fingerprint: bytes  # of its operations and constants
+    platform: str
+    unwrapped: bool = False  # its adapter leaves out a final softmax
+
+
 @dataclass(frozen=True)
 class Function:
     """The part of a model that compiled code depends on. Equal functions share a compilation."""
@@ -22,13 +32,15 @@ class Function:
     traceable: bool  # JAX can compile it; otherwise the host calls it with NumPy arrays
     outputs: str | None = None  # None until the clean pass tells logits from probabilities
     keyed: bool = False
+    autograd: bool = False  # `apply` also has `pull` and `examine`, as `pytorch.Torch` does
+    columns: int = 0  # of its outputs, once the clean pass has shown them
     fingerprint: bytes = b""  # changes with what `apply` closes over, so that no stale code runs
     unwrapped: bool = False  # its final softmax is left out
 
     def raw(self, params: Any, x: Any, keys: Any = None) -> tuple[Any, Any]:
         """The outputs `[rows, classes]` as the model gives them, and its features or None."""
         forward = partial(self._forward, params, keys)
-        return (self.unwrapped and before_softmax(forward, x)) or forward(x)
+        return (self.unwrapped and self.traceable and before_softmax(forward, x)) or forward(x)
 
     def without_softmax(self, params: Any, x: Any) -> "Function":
         """The same function giving logits, if its last step is plainly a softmax."""
@@ -42,10 +54,10 @@ class Function:
     def _forward(self, params: Any, keys: Any, x: Any) -> tuple[Any, Any]:
         if self.keyed:
             # One key per row, so that no draw depends on a row's neighbours in the batch.
-            rows = jax.vmap(lambda row, key: _unpack(self.apply(params, row[None], key)))(x, keys)
+            rows = jax.vmap(lambda row, key: unpack(self.apply(params, row[None], key)))(x, keys)
             scores, features = jax.tree.map(lambda batch: batch[:, 0], rows)
         else:
-            scores, features = _unpack(self.apply(params, x))
+            scores, features = unpack(self.apply(params, x))
         arrays: Any = jax.numpy if self.traceable else np
         # A host's probabilities stay in double precision, where they round to zero much later.
         scores = arrays.asarray(scores, np.float32 if self.traceable else np.float64)
@@ -73,20 +85,25 @@ class Function:
 
     def settled(self, scores: np.ndarray) -> "Function":
         """Tells from raw outputs on clean data whether they are probabilities."""
+        columns = scores.shape[1]
         if self.unwrapped:
-            return self
+            return replace(self, columns=columns)
         scores = scores[~np.isnan(scores).any(axis=1)]
         bounded = ((scores >= 0) & (scores <= 1 + 1e-5)).all()
         normalised = scores.shape[1] == 1 or (np.abs(scores.sum(axis=1) - 1) < 0.01).all()
         if self.outputs == "probabilities" and not bounded:
             raise InputError('The outputs leave [0, 1]. If they are logits, pass outputs="logits".')
         found = "probabilities" if bounded and normalised else "logits"
-        return replace(self, outputs="probabilities" if self.outputs == "probabilities" else found)
+        return replace(
+            self,
+            columns=columns,
+            outputs="probabilities" if self.outputs == "probabilities" else found,
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A classifier. Make one with `from_jax`, `from_flax`, `from_function` or `load_model`."""
+    """A classifier. Make one with `load_model` or with an adapter such as `from_jax`."""
 
     function: Function
     params: Any = None
@@ -99,9 +116,9 @@ class Model:
         """What an attack can learn from this model."""
         if self.function.outputs == "labels":
             return ("labels",)
-        return (
-            ("gradients", "scores", "labels") if self.function.traceable else ("scores", "labels")
-        )
+        if self.function.traceable or self.function.autograd:
+            return ("gradients", "scores", "labels")
+        return ("scores", "labels")
 
     def class_index(self, text: str) -> int:
         """A class by its index, or by its name in any letter case."""
@@ -129,19 +146,30 @@ class Model:
 
 @dataclass(frozen=True)
 class _Normalised:
-    apply: Callable[..., Any]
+    apply: Any
 
     def __call__(self, params: Any, x: Any, *key: Any) -> Any:
-        inner, mean, std = params
+        return self.apply(params[0], self._scaled(params, x), *key)
+
+    def pull(self, params: Any, x: np.ndarray, relaxation: Any) -> tuple[np.ndarray, Any]:
+        scores, pull_back = self.apply.pull(params[0], self._scaled(params, x), relaxation)
+        return scores, lambda cotangent: pull_back(cotangent) / params[2]
+
+    def examine(self, params: Any, x: np.ndarray) -> tuple["_Normalised", Anatomy]:
+        apply, anatomy = self.apply.examine(params[0], self._scaled(params, x))
+        return _Normalised(apply), anatomy
+
+    def _scaled(self, params: Any, x: Any) -> Any:
+        _, mean, std = params
         if {mean.size, std.size} - {1, x.shape[-1]}:
             raise InputError(
                 f"The inputs have {x.shape[-1]} channel(s), but mean has {mean.size} value(s) and "
                 f"std {std.size}. Give one value, or one per channel."
             )
-        return self.apply(inner, (x - mean) / std, *key)
+        return (x - mean) / std
 
 
-def _unpack(output: Any) -> tuple[Any, Any]:
+def unpack(output: Any) -> tuple[Any, Any]:
     """Finds scores and features in an array, a pair, a dict or an object with `.logits`."""
     if isinstance(output, Mapping):
         if "logits" not in output:

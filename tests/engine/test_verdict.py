@@ -140,7 +140,7 @@ def test_the_host_path_and_the_compiled_path_agree():
 def test_the_accelerator_layout_gives_the_same_points(monkeypatch):
     case, options = Linear(), {"threat": "linf:0.03", "attacks": "pgd:steps=11"}
     expected = case.evaluate(**options).adversarial
-    monkeypatch.setattr("advbench.engine.engine.platform", lambda: "gpu")
+    monkeypatch.setattr("advbench.engine.examine.platform", lambda: "gpu")
     assert case.evaluate(**options).adversarial == pytest.approx(expected, abs=1e-6)
 
 

@@ -1,0 +1,39 @@
+"""Compiles in the background, once for each set of shapes."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import jax
+
+from advbench.engine.layout import platform
+
+
+def compiled(method: Callable[..., Any], static: Any, *arguments: Any) -> Callable[..., Any]:
+    """`method(static, *arguments)`, compiled in the background for arguments of these shapes."""
+    leaves, structure = jax.tree.flatten(arguments)
+    future = _compile(method, static, structure, tuple(map(shape_of, leaves)))
+    return lambda *arguments: future.result()(*arguments)
+
+
+def shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
+
+
+@lru_cache(maxsize=256)
+def _compile(method: Any, static: Any, structure: Any, shapes: Any) -> Future[Any]:
+    lowered = jax.jit(partial(method, static)).lower(*jax.tree.unflatten(structure, shapes))
+    return _compilers().submit(lowered.compile, _options())
+
+
+@cache
+def _compilers() -> ThreadPoolExecutor:
+    """Apart from the lanes' threads, which wait for these."""
+    return ThreadPoolExecutor(4, thread_name_prefix="advbench-compile")
+
+
+@cache
+def _options() -> dict[str, Any]:
+    # The heavy operations are library calls, so LLVM's top level only slows compilation.
+    return {"xla_backend_optimization_level": 1} if platform() == "cpu" else {}
