@@ -21,7 +21,7 @@ class Approach(NamedTuple):
 
 @dataclass(frozen=True)
 class FAB(Attack[Approach]):
-    """Approachs along the boundary to each of the `targets` likeliest wrong classes, towards the input.
+    """Walks along the boundary to each of the `targets` likeliest wrong classes, towards the input.
 
     It ignores the radius while it walks, and only points inside the ball count. The paper evaluates
     the model twice a step, before and after stepping back from a fooled point; here the plane at

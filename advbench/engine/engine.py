@@ -124,6 +124,8 @@ class Engine:
         rows = self._run_lanes(machine, jobs, rules, found)
         self._search_rows += rows
         self.backward_passes += rows * machine.gradients
+        if stop_early:
+            _forget_later_jobs(jobs, found)
         if self._predictor.random:
             self._measure_again(attack, jobs, found)
         return found._replace(steps=found.steps * machine.points)
@@ -193,11 +195,23 @@ class Engine:
 
     def _measure_again(self, attack: Attack[Any], jobs: Problem, found: Found) -> None:
         """Replaces the noisy margins of a search by means over many fresh draws."""
-        ran = np.flatnonzero(found.steps)
+        ran = np.flatnonzero(found.margin < np.inf)
+        if not ran.size:
+            return
         jobs = jobs.take(ran)
         logits: Any = self._predictor(found.point[ran], ~jobs.seed, most_draws=32).logits
         found.margin[ran] = jax.vmap(attack.rank)(logits, jobs)
         found.broken[ran] &= jobs.goal.met(logits)
+
+
+def _forget_later_jobs(jobs: Problem, found: Found) -> None:
+    """Whether a job ran after its example's first breaking job depends on the number of slots."""
+    broken = set()
+    for job, example in enumerate(jobs.id):
+        if example in broken:
+            found.margin[job], found.broken[job] = np.inf, False
+        elif found.broken[job]:
+            broken.add(example)
 
 
 def make_problems(x: Any, logits: Any, goal: Goal, threat: Threat, ids: Any, seeds: Any) -> Problem:

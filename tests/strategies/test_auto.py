@@ -31,6 +31,15 @@ def test_of_a_thousand_classes_only_promising_ones_are_tried():
     assert run["auto"].mean_queries < 1000
 
 
+def test_the_search_takes_the_same_course_at_any_batch_size():
+    case = Linear(examples=100, classes=8)
+    runs = [
+        case.evaluate(threat="linf:0.01", verdict_only=True, batch_size=size) for size in (2, 32)
+    ]
+    assert runs[0].adversarial == pytest.approx(runs[1].adversarial, abs=1e-5)
+    assert np.array_equal(*(run["auto"].table["queries"][run.robust] for run in runs))
+
+
 def test_the_audit_widens_a_search_that_drops_too_much(monkeypatch):
     # The first search takes no step at all. Only the audit can set that right.
     narrow_down = policy._narrow_down

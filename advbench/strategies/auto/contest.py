@@ -71,11 +71,8 @@ class Contest:
         distances = self._lead.ravel() / scale
         waiting = self.of(survivors) if entrants is None else entrants
         waiting = waiting[np.argsort(distances[waiting], kind="stable")]
-        places, size, reach = (
-            _whole_waves(budget * max(len(survivors), 64) / (heat.steps + 1)),
-            WAVE,
-            0.0,
-        )
+        places = _whole_waves(budget * max(len(survivors), 2 * WAVE) / (heat.steps + 1))
+        size, reach = WAVE, 0.0
         while size > 0:
             wave, waiting = waiting[:size], waiting[size:]
             self.run(wave, heat)
