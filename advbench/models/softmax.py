@@ -35,10 +35,13 @@ def _source(jaxpr: Any, scores: Any) -> Any:
         maker = makers.get(id(value))
         return maker.invars if maker is not None and maker.primitive.name == name else (None, None)
 
-    if scores.aval.shape[1] == 1:
+    if scores.aval.shape[1:] == (1,):
         while (flat := inputs(scores, "reshape")[0]) is not None:
             scores = flat
         return inputs(scores, "logistic")[0]
+    if (wrapped := inputs(scores, "custom_jvp_call")[-1]) is not None:
+        body = makers[id(scores)].params["call_jaxpr"].jaxpr
+        return wrapped if _source(body, body.outvars[0]) is body.invars[-1] else None
     if (logarithms := inputs(scores, "exp")[0]) is not None:
         return logarithms
     powers, total = inputs(scores, "div")
