@@ -102,6 +102,10 @@ class Attack(Method, Generic[State]):
         """Orders points: the lowest is kept. It must be negative just where the goal is met."""
         return problem.goal.margin(logits)
 
+    def circles(self, state: State) -> Any:
+        """Whether, on a deterministic model, only points that were tried before can follow."""
+        return False
+
     def relaxation(self, state: State, problem: Problem) -> Relaxation | None:
         """Asks for a smoothed backward pass. The forward pass is always the model's own."""
         return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from jax import Array
 
 from advbench.attacks.base import Problem
-from advbench.attacks.bim import BIM
+from advbench.attacks.bim import BIM, Trail
 from advbench.errors import require_count
 
 
@@ -22,8 +22,8 @@ class PGD(BIM):
         super().__post_init__()
         require_count("restarts", self.restarts)
 
-    def start(self, problem: Problem, key: Array) -> Array:
-        return problem.threat.sample(problem.x, key)
+    def start(self, problem: Problem, key: Array) -> Trail:
+        return super().start(problem, key)._replace(point=problem.threat.sample(problem.x, key))
 
     def rounds(self, problems: Problem) -> int:
         return self.restarts

@@ -63,7 +63,9 @@ def run_lane(
         if problems is None or not busy.any():
             break
         active = busy
-        while (active == busy).all() and not cancelled.is_set():
+        # A refill can cost half as much as a step, so it waits for an eighth of the slots.
+        enough = max(len(held) // 8, 1) if queue else busy.sum()
+        while (busy & ~active).sum() < enough and not cancelled.is_set():
             slots, evaluated = machine.advance(slots, problems, device_rules)
             active = np.array(slots.active)
             rows += evaluated

@@ -154,7 +154,8 @@ class Program:
         key = key_at(problem.seed, problem.round, old.steps + 1)
         state, over = attack.tell(slot.state, Answer(old.steps, logits, gradients), problem, key)
         state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, slot.state)
-        retired = over | rules.stop_early & record.broken
+        decided = record.broken | attack.circles(state) & (self.draws == 1)
+        retired = over | rules.stop_early & decided
         return Slots(state, record, slot.active & jnp.logical_not(retired))
 
 

@@ -14,7 +14,7 @@ from advbench.studies.train import train
 THREAT = "linf:0.2"
 ATTACKS = ("fgsm", "pgd", "sgd", "saliency", "genetic")
 RECIPES = {"plain": None, "adversarial": THREAT}
-EXAMPLES, EPOCHS = 300, 6
+EXAMPLES, EPOCHS = 200, 5
 
 
 def demo(out: str | Path | None = None) -> tuple[list[Run], Path]:

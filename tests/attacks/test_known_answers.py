@@ -31,6 +31,17 @@ def test_succeeds_just_above_the_exact_distance(attack, norm):
     assert np.array_equal(run.robust, case.distances(norm) > radius)
 
 
+def test_stopping_at_a_cycle_saves_steps_and_changes_no_survivor():
+    case = Linear(classes=2)
+    quick, full = (
+        case.evaluate(threat="linf:0.01", attacks="pgd", verdict_only=only)["pgd"]
+        for only in (True, False)
+    )
+    assert np.array_equal(quick.robust, full.robust)
+    assert quick.adversarial[quick.robust] == pytest.approx(full.adversarial[full.robust], abs=1e-5)
+    assert quick.mean_queries < 15 < full.mean_queries == 41
+
+
 def test_a_tiny_gradient_still_gives_a_full_l2_step():
     case = Linear(classes=2)
     run = case.evaluate(linear_model(case.w * 1e-9, case.b * 1e-9), threat="l2:0.1", attacks="fgsm")
