@@ -107,6 +107,14 @@ class Engine:
         """Packs a batch of examples for `search`."""
         return make_problems(x, logits, goal, self.threat, ids, example_seeds(self.seed, ids))
 
+    def blank_problem(self, shape: tuple[int, ...], targeted: bool) -> Problem | None:
+        """A problem to compile for, if the number of classes is known yet."""
+        columns, zero = self._predictor.function.columns, np.zeros(1, int)
+        if not columns:
+            return None
+        x, logits = np.zeros((1, *shape), np.float32), np.zeros((1, max(columns, 2)), np.float32)
+        return self.problems(x, logits, Goal(zero, zero if targeted else None), zero)
+
     def search(
         self, attack: Attack[Any], jobs: Problem, stop_early: bool, expected: int | None = None
     ) -> Found:

@@ -21,8 +21,7 @@ def examine(
 ) -> tuple[Function, Anatomy | None]:
     """Looks inside the model, if that can be done, and returns the function to use from now on."""
     if function.traceable:
-        anatomy = _trace(function, params, shape)
-        return replace(function, fingerprint=anatomy.fingerprint), anatomy
+        return _trace(function, params, shape)
     if function.autograd:
         apply, anatomy = function.apply.examine(params, np.zeros((2, *shape), np.float32))  # type: ignore[attr-defined]
         return replace(
@@ -31,7 +30,7 @@ def examine(
     return function, None
 
 
-def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
+def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> tuple[Function, Anatomy]:
     """Traces a JAX model afresh, which also proves that it takes inputs of this shape."""
     rows = 2
     x, seeds = np.zeros((rows, *shape), np.float32), np.zeros((rows, 2), np.uint32)
@@ -47,9 +46,10 @@ def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> Anatomy:
     for constant in (*traced.consts, *literals):
         is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return Anatomy(
-        activations, any(name in BLOCKERS for name in names), digest.digest(), platform()
-    )
+    # Its outputs are taken for logits until the clean pass shows otherwise.
+    columns = traced.out_avals[0].shape[1]
+    function = replace(function, outputs="logits", columns=columns, fingerprint=digest.digest())
+    return function, Anatomy(activations, any(name in BLOCKERS for name in names), platform())
 
 
 class NoGradients(InputError):

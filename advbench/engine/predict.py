@@ -32,7 +32,7 @@ class Predictor:
 
     def __init__(self, function: Function, params: Any, shape: tuple[int, ...], layout: Layout):
         self.params, self.layout, self._shape = params, layout, shape
-        self.random = False
+        self.random = function.keyed
         self.rows = 0
         self.use(function)
 

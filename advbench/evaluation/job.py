@@ -25,7 +25,7 @@ from advbench.progress import Update, progress_bar
 from advbench.store.files import REPORT, RUN_FILES, load_run, points_path, save_run
 from advbench.store.folder import Points, staged
 from advbench.store.results import Result, Run, Table, concatenated
-from advbench.strategies import choose_methods
+from advbench.strategies import Strategy, choose_methods
 from advbench.threat import Threat
 
 SHOWN = 4  # broken examples per attack whose originals are kept for the report
@@ -87,7 +87,9 @@ def evaluate(
     ):
         engine = Engine(model, allowed, inputs.shape, len(inputs), seed, batch_size)
         job = _Job(engine, inputs, labels, target, update)
+        job.compile_ahead(methods.values())
         job.read_clean_set(verdict_only, fit_data, outliers or {})
+        job.compile_ahead(methods.values())  # The clean pass may have changed what is needed.
         job.cost.seconds = time.perf_counter() - began
         setup = {
             "model": model.name,
@@ -174,8 +176,6 @@ class _Job:
         for number, ids in enumerate(blocks):
             block = Block(ids, inputs.read(ids), self._clean.take(ids), self._goal.take(ids))
             tables.append(block.table(self.scoring))
-            if number == 0:
-                self._compile_ahead(methods.values(), block)
             chosen, lowest = block.x.copy(), np.full(len(ids), np.inf)
             for index, trial in enumerate(trials):
                 self._announce(trial.name, number * len(trials) + index, len(blocks) * len(trials))
@@ -193,13 +193,17 @@ class _Job:
         results = {trial.name: trial.result(clean) for trial in trials}
         return Run(clean, results, worst.array, setup, self._notes(), self._outliers, originals)
 
-    def _compile_ahead(self, methods: Iterable[Method], block: Block) -> None:
+    def compile_ahead(self, methods: Iterable[Method]) -> None:
         """Also shows a fault in the last attack before the first has run."""
-        first = self._engine.problems(block.x, block.outputs.logits, block.goal, block.ids)
-        with self.cost.of(self._engine):
-            for method in methods:
-                if isinstance(method, Attack) and self._engine.threat.radius > 0:
-                    self._engine.prepare(method, first)
+        engine = self._engine
+        blank = engine.blank_problem(self._inputs.shape, self._goal.target is not None)
+        if blank is None or engine.threat.radius == 0:
+            return
+        for method in methods:
+            if isinstance(method, Attack):
+                engine.prepare(method, blank)
+            elif isinstance(method, Strategy):
+                method.prepare(engine, blank)
 
     def _announce(self, name: str, stage: int, stages: int) -> None:
         def report(done: int, total: int) -> None:

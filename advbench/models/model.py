@@ -19,7 +19,6 @@ class Anatomy(NamedTuple):
 
     activations: int  # values that its convolutions and products give for one row
     blocks_gradients: bool  # it rounds, or stops gradients
-    fingerprint: bytes  # of its operations and constants
     platform: str
     unwrapped: bool = False  # its adapter leaves out a final softmax
 
@@ -33,7 +32,7 @@ class Function:
     outputs: str | None = None  # None until the clean pass tells logits from probabilities
     keyed: bool = False
     autograd: bool = False  # `apply` also has `pull` and `examine`, as `pytorch.Torch` does
-    columns: int = 0  # of its outputs, once the clean pass has shown them
+    columns: int = 0  # of its outputs, once a trace or a pass has shown them
     fingerprint: bytes = b""  # changes with what `apply` closes over, so that no stale code runs
     unwrapped: bool = False  # its final softmax is left out
 

@@ -122,9 +122,7 @@ class Torch:
                 "images as height × width × channels; they are transposed for PyTorch."
             ) from error
         activations = (watcher.activations + x.size) // len(x)
-        return self, Anatomy(
-            activations, watcher.blocked, b"", tensor.device.type, watcher.unwrapped
-        )
+        return self, Anatomy(activations, watcher.blocked, tensor.device.type, watcher.unwrapped)
 
     def _tensor(self, module: torch.nn.Module, x: np.ndarray) -> torch.Tensor:
         weights = (weight for weight in module.parameters() if weight.is_floating_point())

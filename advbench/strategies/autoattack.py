@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advbench.attacks import APGD, FAB, Square
+from advbench.attacks import APGD, FAB, Problem, Square
+from advbench.engine import Engine
 from advbench.strategies.base import Hunt, Strategy
 
 STAGES = (APGD(loss="ce"), APGD(loss="targeted"), FAB(), Square(rescale=False))
@@ -20,9 +21,11 @@ class AutoAttack(Strategy):
     name = "autoattack"
     can_target = False
 
-    def run(self, hunt: Hunt) -> None:
+    def prepare(self, engine: Engine, problems: Problem) -> None:
         for stage in STAGES:
-            hunt.engine.prepare(stage, hunt.problems)
+            engine.prepare(stage, problems)
+
+    def run(self, hunt: Hunt) -> None:
         hunt.attack(STAGES[0], np.arange(len(hunt.problems.x)), hunt.verdict_only)
         for stage in STAGES[1:]:
             hunt.attack(stage, hunt.survivors)

@@ -19,6 +19,9 @@ class Strategy(Method):
     def run(self, hunt: "Hunt") -> None:
         raise NotImplementedError
 
+    def prepare(self, engine: Engine, problems: Problem) -> None:
+        """Starts compiling its attacks in the background."""
+
     def explain(self, findings: Findings) -> list[str]:
         """Sentences for the report."""
         return []

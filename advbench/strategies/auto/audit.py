@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from advbench.attacks import Square
+from advbench.attacks import Problem, Square
+from advbench.engine import Engine
 from advbench.strategies.auto import trust
 from advbench.strategies.auto.contest import Contest
 from advbench.strategies.auto.heats import Heat
@@ -21,8 +22,8 @@ class Audit(NamedTuple):
     def size(self, examples: int) -> int:
         return max(6, round(self.share * examples))
 
-    def prepare(self, hunt: Hunt) -> None:
-        hunt.engine.prepare(Square(self.queries), hunt.problems, self._slots(hunt))
+    def prepare(self, engine: Engine, problems: Problem) -> None:
+        engine.prepare(Square(self.queries), problems, self._slots(engine))
 
     def passes(self, hunt: Hunt, contest: Contest, everyone: bool) -> bool:
         """Attacks a sample much harder, with gradients and without. True if the search may end."""
@@ -32,7 +33,7 @@ class Audit(NamedTuple):
         contest.run(contest.of(sample, slice(RIVALS)), Heat(self.steps, start="window"))
         held = sample[~hunt.best.broken[sample]]
         with_gradients, clean = hunt.best.margin[held], hunt.problems.take(held)
-        found = hunt.search(Square(self.queries), held, expected=self._slots(hunt))
+        found = hunt.search(Square(self.queries), held, expected=self._slots(hunt.engine))
         # Where both searches reach the same optimum, rounding or noise must not pick a winner.
         fallen = clean.goal.margins(clean.logits) - with_gradients
         beaten = (
@@ -68,5 +69,5 @@ class Audit(NamedTuple):
             )
         return notes
 
-    def _slots(self, hunt: Hunt) -> int:
-        return self.size(min(hunt.engine.examples, 1024))
+    def _slots(self, engine: Engine) -> int:
+        return self.size(min(engine.examples, 1024))

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from advbench.attacks import Problem
 from advbench.attacks.climb import Climb
+from advbench.engine import Engine
 from advbench.errors import unknown
 from advbench.strategies.auto import trust
 from advbench.strategies.auto.audit import Audit
@@ -60,17 +62,18 @@ class Auto(Strategy):
         if self.effort not in EFFORTS:
             raise unknown("effort", self.effort, EFFORTS)
 
+    def prepare(self, engine: Engine, problems: Problem) -> None:
+        if _can_climb(engine, problems):
+            EFFORTS[self.effort].audit.prepare(engine, problems)
+
     def run(self, hunt: Hunt) -> None:
         effort, everyone = EFFORTS[self.effort], np.arange(len(hunt.problems.x))
         trust.check_saturation(hunt)
-        first = hunt.problems.take(everyone[:1])
-        first = first._replace(plan=make_plan(first.x, np.zeros(1), [PROBE]))
-        if not hunt.engine.can_run(Climb(), first):
+        if not _can_climb(hunt.engine, hunt.problems):
             hunt.findings["no gradients"] += 1
             hunt.attack(trust.FALLBACK, everyone, hunt.verdict_only)
             trust.check_scores(hunt)
             return
-        effort.audit.prepare(hunt)
 
         contest = Contest(hunt, effort.rivals)
         trust.check_blockers(hunt)
@@ -88,6 +91,11 @@ class Auto(Strategy):
 
     def explain(self, findings: Findings) -> list[str]:
         return trust.explain(findings) + EFFORTS[self.effort].audit.explain(findings)
+
+
+def _can_climb(engine: Engine, problems: Problem) -> bool:
+    first = problems.take(np.arange(1))
+    return engine.can_run(Climb(), first._replace(plan=make_plan(first.x, np.zeros(1), [PROBE])))
 
 
 def _narrow_down(contest: Contest, boost: int) -> None:
