@@ -12,9 +12,9 @@ from advbench.store.results import Run
 from advbench.studies.train import train
 
 THREAT = "linf:0.2"
-ATTACKS = ("fgsm", "pgd", "sgd", "saliency", "genetic")
+ATTACKS = ("fgsm", "pgd", "sgd", "saliency", "genetic:queries=500")
 RECIPES = {"plain": None, "adversarial": THREAT}
-EXAMPLES, EPOCHS = 200, 5
+EXAMPLES, EPOCHS = 200, 4
 
 
 def demo(out: str | Path | None = None) -> tuple[list[Run], Path]:
