@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from advbench.models import from_flax as from_flax
     from advbench.models import from_function as from_function
     from advbench.models import from_jax as from_jax
+    from advbench.models import from_onnx as from_onnx
+    from advbench.models import from_sklearn as from_sklearn
     from advbench.models import from_torch as from_torch
     from advbench.models.loading import load_model as load_model
     from advbench.store.files import load_run as load_run
@@ -30,6 +32,8 @@ _HOMES = {
     "from_flax": "models",
     "from_function": "models",
     "from_jax": "models",
+    "from_onnx": "models",
+    "from_sklearn": "models",
     "from_torch": "models",
     "load_model": "models.loading",
     "load_data": "data",

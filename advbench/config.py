@@ -13,6 +13,7 @@ MOST_BYTES = 2**20
 
 _several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Names = Annotated[list[str], _several]
+Keys = Annotated[list[str | int], _several]
 Numbers = Annotated[list[float], _several]
 
 
@@ -41,13 +42,24 @@ class _Config(_Table):
     weights: str | None = None
     mean: Numbers | None = None
     std: Numbers | None = None
+    features: str | None = None
+    classes: Keys | None = None
+    size: int | str | list[int] | None = None
+    crop: float | None = None
+    label: str | None = None
+    drop: Names | None = None
     limit: int | None = None
     first: int | None = None
     target: int | str | None = None
     fit_data: str | None = None
     outliers: Names | None = None
-    bounds: Numbers | None = None
+    bounds: list[float | str] | None = None
+    ranges: dict[str, list[float | str]] | None = None
+    budgets: dict[str, float | str] | None = None
+    frozen: Keys | None = None
     verdict_only: bool | None = None
+    check: bool | None = None
+    export: Names | None = None
     seed: int | None = None
     batch_size: int | None = None
 
@@ -82,13 +94,13 @@ def read_config(source: str | Path) -> dict[str, Any]:
     try:
         config = _Config.model_validate(table).model_dump(exclude_unset=True)
     except ValidationError as error:
-        raise InputError(f"{source}: {_explain(error)}") from None
+        raise InputError(f"{source}: {_explain(error, table)}") from None
     _anchor(config, path.parent)
     _anchor(config.get("train", {}), path.parent)
     return config
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, table: dict[str, Any]) -> str:
     # A mistyped key also leaves the right one missing, so it goes first.
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     inside = fault["loc"][0] == "train" and len(fault["loc"]) > 1
@@ -98,6 +110,9 @@ def _explain(error: ValidationError) -> str:
             return f"The key {key!r} is no setting of training. Move it above [train]."
         return str(unknown(f"key{place}", key, (_Training if inside else _Config).model_fields))
     if fault["type"] == "missing":
+        for name, inner in table.items():
+            if isinstance(inner, dict) and key in inner and name != "train":
+                return f"The key {key!r} stands below [{name}]. Move it above."
         return f"The key {key!r} is missing{place}. Add it."
     wanted = (
         "should be a table"

@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from fractions import Fraction
+from importlib.util import find_spec
 from numbers import Integral
+
+_MODULES = {"scikit-learn": "sklearn"}
 
 
 class InputError(ValueError):
@@ -44,3 +47,26 @@ def parse_number(name: str, text: str) -> float:
         return float(Fraction(float(top)) / Fraction(float(bottom) if slash else 1))
     except (ValueError, ArithmeticError):
         raise InputError(f"{name} must be a number such as 0.03 or 8/255, not {text!r}.") from None
+
+
+def require_packages(purpose: str, *packages: str) -> None:
+    """Refuses `purpose` unless these optional packages are installed. It imports none of them."""
+    if missing := missing_packages(*packages):
+        raise InputError(f"{purpose} needs more packages. Run: pip install {missing}")
+
+
+def missing_packages(*packages: str) -> str:
+    modules = {package: _MODULES.get(package, package.replace("-", "_")) for package in packages}
+    return " ".join(package for package, module in modules.items() if not find_spec(module))
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few of a list, for a message."""
+    listed = list(map(str, names))
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def plain(name: object) -> str:
+    """A name as it is compared: letter case, underscores and spare blanks do not count."""
+    return " ".join(str(name).casefold().replace("_", " ").split())

@@ -1,5 +1,7 @@
-"""Progress bars, drawn only in a terminal or a notebook."""
+"""Progress bars and announcements, shown only to someone who is watching."""
 
+import logging
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +12,13 @@ from typing import Any
 Update = Callable[[str, float], Any]  # what is running, and the share of the job that is done
 
 _lock = Lock()
+_UNITS = (86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")
 
 
 @contextmanager
 def progress_bar() -> Iterator[Update]:
     """One bar. Those of jobs that run side by side share a display."""
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+    if not _watched():
         yield lambda text, share: None
         return
     with _lock:
@@ -29,6 +32,25 @@ def progress_bar() -> Iterator[Update]:
             display.remove_task(task)
             if not display.tasks:
                 display.stop()
+
+
+def announce(text: str) -> None:
+    """Prints in a terminal or a notebook, and otherwise logs."""
+    if _watched():
+        _display().console.print(text, markup=False, highlight=False, soft_wrap=True)
+    else:
+        logging.getLogger("advbench").info(text)
+
+
+def duration(seconds: float) -> str:
+    """Rounded up, as befits an estimate."""
+    size, unit = next(pair for pair in _UNITS if seconds >= 2 * pair[0] or pair[0] == 1)
+    count = math.ceil(seconds / size)
+    return f"{count if count < 10 else 5 * math.ceil(count / 5):,} {unit}"
+
+
+def _watched() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
 
 
 @cache

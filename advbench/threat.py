@@ -20,7 +20,7 @@ NORMS = tuple(_ORDERS)
 class Threat:
     """A ball and a box. Only the norm is static, so another radius compiles nothing.
 
-    All methods but `distance` and `allows` take one example and can be traced.
+    All methods but `localised`, `distance` and `allows` take one example and can be traced.
     """
 
     norm: str = field(metadata={"static": True})
@@ -30,17 +30,20 @@ class Threat:
 
     @staticmethod
     def parse(text: str, bounds: tuple[float, float] = (0, 1)) -> "Threat":
-        """Reads `linf:8/255`, `l2:0.5` or `l0:40` (a number of features)."""
+        """Reads `linf:8/255`, `l2:0.5`, `l0:40` (features) or `linf:5%` (of the range)."""
         lower, upper = checked_bounds(bounds)
         norm, colon, size = (part.strip() for part in str(text).lower().partition(":"))
         if not colon:
             raise InputError(f"Write the threat as NORM:RADIUS, as in linf:8/255, not {text!r}.")
         if norm not in NORMS:
             raise InputError(f"Unknown norm {norm!r}. Choose from: {', '.join(NORMS)}.")
-        radius = parse_number("The radius", size)
+        if is_relative(size) and norm == "l0":
+            raise InputError(f"An l0 radius counts features: give a whole number, not {size}.")
+        radius = parse_number("The radius", size.removesuffix("%"))
+        radius *= (upper - lower) / 100 if is_relative(size) else 1
         if radius < 0:
             raise InputError(f"The radius {size} is negative. Give a radius of 0 or more.")
-        if norm == "linf" and radius > upper - lower:
+        if norm == "linf" and radius > (upper - lower) * (1 + 1e-9):
             raise InputError(
                 f"The linf radius {size} is wider than the input range [{lower:g}, {upper:g}]. "
                 f"The radius is in the inputs' units: did you mean linf:{size}/255?"
@@ -48,6 +51,15 @@ class Threat:
         if norm == "l0" and not radius.is_integer():
             raise InputError(f"An l0 radius counts features: give a whole number, not {size}.")
         return Threat(norm, radius, lower, upper)
+
+    @property
+    def budgets(self) -> Any:
+        """How far a feature may move."""
+        return self.upper - self.lower if self.norm == "l0" else self.radius
+
+    def localised(self, x: np.ndarray) -> tuple[np.ndarray, "Threat", Any]:
+        """A batch as attacks see it: the inputs, a threat each, and what maps their points back."""
+        return x, jax.tree.map(lambda value: np.full(len(x), value, np.float32), self), None
 
     def into_box(self, point: Array) -> Array:
         return jnp.clip(point, self.lower, self.upper)
@@ -102,7 +114,7 @@ class Threat:
     def size(self, change: Array) -> Array:
         return jnp.linalg.norm(change.ravel(), _ORDERS[self.norm])
 
-    def even_share(self, features: int) -> float:
+    def even_share(self, features: Any) -> Any:
         """How far each feature moves in a step of norm 1 that moves them all alike."""
         return features ** (-1 / _ORDERS[self.norm])
 
@@ -173,6 +185,10 @@ class Threat:
         cut = lax.fori_loop(0, 31, refine, np.int32(0))
         above, tied = flat > cut, flat == cut
         return (above | tied & (jnp.cumsum(tied) <= count - above.sum())).reshape(gain.shape)
+
+
+def is_relative(text: str) -> bool:
+    return str(text).strip().endswith("%")
 
 
 def checked_bounds(bounds: tuple[float, float]) -> tuple[float, float]:

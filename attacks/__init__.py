@@ -3,9 +3,11 @@
 from advbench.attacks.apgd import APGD
 from advbench.attacks.base import Answer, Attack, Problem
 from advbench.attacks.bim import BIM
+from advbench.attacks.coordinate import Coordinate
 from advbench.attacks.fab import FAB
 from advbench.attacks.fgsm import FGSM
 from advbench.attacks.genetic import Genetic, Vidnerova
+from advbench.attacks.hopskipjump import HopSkipJump
 from advbench.attacks.pgd import PGD
 from advbench.attacks.saliency import Saliency
 from advbench.attacks.sgd import SGD
@@ -20,7 +22,9 @@ __all__ = [
     "SGD",
     "Answer",
     "Attack",
+    "Coordinate",
     "Genetic",
+    "HopSkipJump",
     "Problem",
     "Saliency",
     "Square",

@@ -10,6 +10,7 @@ from jax import Array
 
 from advbench.errors import InputError
 from advbench.goal import Goal, split_logits
+from advbench.limits import Anchor
 from advbench.models.rewrite import Relaxation
 from advbench.threat import Threat
 
@@ -19,6 +20,8 @@ REGISTRY: dict[str, type["Method"]] = {}
 
 # A query budget also pays for the clean pass, the test for randomness and the final check.
 OVERHEAD_QUERIES = 3
+BORROWED = 8  # other examples that an attack may start from
+GRADIENT_COST = 3  # a pass with its gradient, in forward passes
 
 
 class Problem(NamedTuple):
@@ -32,6 +35,11 @@ class Problem(NamedTuple):
     seed: Any  # [2], from which the example's keys derive
     round: Any  # which restart this is
     plan: Any = None  # whatever a strategy hands to its own attack
+    anchor: Anchor | None = None  # if `x` and `threat` are in units of each feature's budget
+
+    def placed(self, points: Any) -> Any:
+        """An attack's points as the model takes them."""
+        return points if self.anchor is None else self.anchor.place(points)
 
     def take(self, rows: np.ndarray) -> "Problem":
         return jax.tree.map(lambda leaf: leaf[rows], self)
@@ -61,9 +69,13 @@ class Method:
     """Anything that `evaluate` can run. A subclass that sets `name` is registered under it."""
 
     name: ClassVar[str]
-    needs: ClassVar[str] = "gradients"  # or "scores"
+    needs: ClassVar[str] = "gradients"  # or "scores", or "labels"
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     can_target: ClassVar[bool] = True
+
+    def work(self, problems: Problem, offers: tuple[str, ...]) -> float:
+        """The most time that an example takes, in forward passes, roughly."""
+        raise NotImplementedError
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -78,6 +90,7 @@ class Attack(Method, Generic[State]):
     """
 
     strays: ClassVar[bool] = False  # asks for points outside the ball, which must not count
+    borrows: ClassVar[bool] = False  # its plan holds the nearest examples that meet its goal
 
     def start(self, problem: Problem, key: Array) -> State:
         raise NotImplementedError
@@ -97,6 +110,10 @@ class Attack(Method, Generic[State]):
     def rounds(self, problems: Problem) -> int:
         """How many times to run on each example; `problem.round` tells the runs apart."""
         return 1
+
+    def work(self, problems: Problem, offers: tuple[str, ...]) -> float:
+        points = getattr(self, "queries", None) or (getattr(self, "steps", 1) or 100) + 1
+        return self.rounds(problems) * points * (GRADIENT_COST if self.needs == "gradients" else 1)
 
     def rank(self, logits: Array, problem: Problem) -> Array:
         """Orders points: the lowest is kept. It must be negative just where the goal is met."""

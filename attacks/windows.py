@@ -60,3 +60,12 @@ def repaint(pattern: Array, share: Array | float, draws: Array) -> Array:
     paint = signs(draws[2:])
     paint = jnp.where((inside & (image * paint <= 0)).any(), paint, -paint)
     return jnp.where(inside, paint, image).reshape(pattern.shape)
+
+
+def smooth_noise(key: Array, count: int, shape: tuple[int, ...]) -> Array:
+    """Draws of about unit variance. On an image, neighbouring pixels share theirs."""
+    height, width, channels = image_shape(shape)
+    side = max(min(height, width) // 14, 1) if len(shape) > 1 else 1
+    cells = count, -(-height // side), -(-width // side), channels
+    noise = jax.random.uniform(key, cells, jnp.float32, -(3**0.5), 3**0.5)
+    return noise.repeat(side, 1).repeat(side, 2)[:, :height, :width].reshape(count, *shape)

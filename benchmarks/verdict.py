@@ -73,8 +73,8 @@ def train(data, examples, folder, options):
 
 def held_out_cases(folder):
     """Images, radii and models that played no part in choosing `auto`'s settings."""
-    hardening = {"recipe": "adversarial", "threat": "linf:0.1", "epochs": 4}
-    lenet = isolated(train, "fashion_mnist_test.npz", 6000, folder / "fashion_lenet_adv", hardening)
+    hardening = {"recipe": "adversarial", "threat": "linf:0.1", "epochs": 8}
+    lenet = isolated(train, "fashion_mnist_test.npz", 2500, folder / "fashion_lenet_adv", hardening)
     mlp = isolated(
         train,
         "cifar10_train_1.npz",
@@ -86,7 +86,7 @@ def held_out_cases(folder):
         Case("mnist_cnn_a_adv", "mnist_test.npz", "linf:0.25", 7000, 7400),
         Case("cifar10_cnn_a_adv", "cifar10_test.npz", "l2:0.4", 8000, 8400),
         Case("cifar10_kw_small_l2", "cifar10_test.npz", "linf:3/255", 9000, 9500),
-        Case(lenet, "fashion_mnist_test.npz", "linf:0.12", 9000, 9300),
+        Case(lenet, "fashion_mnist_test.npz", "linf:0.12", 2600, 2900),
         Case(mlp, "cifar10_test.npz", "linf:1/255", 7000, 7600),
     ]
 

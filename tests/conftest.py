@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 import advbench
+from advbench.cli import main
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -22,3 +23,16 @@ def cnn_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cnn(cnn_folder):
     return advbench.load_model(cnn_folder)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run

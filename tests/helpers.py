@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import advbench
 
@@ -106,3 +107,16 @@ def truth(name):
 
 def public_data(name, count):
     return advbench.load_data(assets() / "data" / f"{name}.npz").first(count)
+
+
+def extra(name):
+    return pytest.importorskip(name, reason=f"{name} is an optional package")
+
+
+def save_images(root, images, folders, suffix=".png"):
+    """Writes uint8 images into class folders, named so that they sort in the given order."""
+    for index, (image, folder) in enumerate(zip(images, folders, strict=True)):
+        (root / str(folder)).mkdir(parents=True, exist_ok=True)
+        pixels = image[..., 0] if image.shape[-1] == 1 else image
+        Image.fromarray(pixels).save(root / str(folder) / f"{index:04}{suffix}")
+    return root

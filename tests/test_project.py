@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = re.split(
     " > ",
     "cli > config > studies > evaluation > report > store > defenses > strategies > engine > "
-    "attacks > models > data > metrics > threat > goal > keys > progress > errors",
+    "attacks > models > data > metrics > limits > threat > goal > keys > progress > errors",
 )
 
 

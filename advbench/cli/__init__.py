@@ -1,5 +1,6 @@
 """The command line: words in, calls out."""
 
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -9,8 +10,14 @@ from advbench.errors import InputError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, and with 2 and one message on bad input."""
+    logger, handler = logging.getLogger("advbench"), logging.StreamHandler(sys.stdout)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
     try:
         app(arguments, prog_name="advbench")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        logger.removeHandler(handler)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from advbench.errors import parse_number
+from advbench.errors import InputError, parse_number
 
 app = typer.Typer(
     help="Attack a classifier, then measure its calibration and OOD scores.",
@@ -17,16 +17,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-ModelName = Annotated[str, Option(help="file.py:name, a folder from train, or a hub name.")]
-DataName = Annotated[str, Option(help="An .npz file, digits:train or digits:test.")]
-ThreatText = Annotated[str, Option(help="Norm and radius: linf:8/255, l2:0.5 or l0:40.")]
+ModelName = Annotated[
+    str, Option(help="file.py:name, an .onnx or .skops file, a timm name, or a folder from train.")
+]
+DataName = Annotated[
+    str,
+    Option(help="Class folders, an .npz, .csv or .parquet file, tfds:NAME or digits:test."),
+]
+ThreatText = Annotated[str, Option(help="Norm and radius: linf:8/255, l2:0.5, l0:40 or linf:5%.")]
 Out = Annotated[Path, Option(help="The folder to write. Nothing in it is overwritten.")]
 Weights = Annotated[str | None, Option(help="A safetensors file or a PyTorch state dict.")]
 Mean = Annotated[str | None, Option(help="Normalise inside the model: 0.485,0.456,0.406.")]
 Std = Annotated[str | None, Option(help="Goes with --mean.")]
 Target = Annotated[str | None, Option(help="The class to reach, by index or name.")]
 Seed = Annotated[int, Option(help="Decides every random draw.")]
-Bounds = Annotated[tuple[float, float], Option(help="The least and the greatest input value.")]
+Size = Annotated[str | None, Option(help="Scale image files to this size: 224 or 32x48.")]
+Label = Annotated[str | None, Option(help="A table's column of labels.")]
+Drop = Annotated[list[str] | None, Option(help="A table's columns that are no features: id,date.")]
 
 
 @app.command()
@@ -63,7 +70,30 @@ def evaluate(
     outliers: Annotated[
         list[str] | None, Option(help="Outliers to score; may be repeated.")
     ] = None,
-    bounds: Bounds = (0, 1),
+    features: Annotated[str | None, Option(help="The layer that feeds the detectors.")] = None,
+    classes: Annotated[str | None, Option(help="The model's outputs in order: cat,dog.")] = None,
+    size: Size = None,
+    crop: Annotated[
+        float | None, Option(help="The share to keep of a scaled image: 0.875.")
+    ] = None,
+    label: Label = None,
+    drop: Drop = None,
+    bounds: Annotated[
+        tuple[str, str], Option(help="The valid inputs: numbers, or min and max of each feature.")
+    ] = ("0", "1"),
+    ranges: Annotated[
+        list[str] | None, Option("--range", help="One column's bounds: age=18:99; may be repeated.")
+    ] = None,
+    budget: Annotated[
+        list[str] | None, Option(help="How far one column may move: age=2; may be repeated.")
+    ] = None,
+    frozen: Annotated[
+        list[str] | None, Option(help="Columns that may not change: age,sex.")
+    ] = None,
+    export: Annotated[
+        list[str] | None, Option(help="Also save the examples as png, npz or parquet.")
+    ] = None,
+    check: Annotated[bool, Option(help="Stop if clean accuracy shows a mistake.")] = True,
     batch_size: Annotated[int | None, Option(help="Rows per call of the model.")] = None,
 ) -> None:
     """Attack a model on a data set and write a report."""
@@ -83,7 +113,18 @@ def evaluate(
         target=target,
         fit_data=fit_data,
         outliers=outliers or [],
-        bounds=bounds,
+        features=features,
+        classes=None if classes is None else _names([classes]),
+        size=size,
+        crop=crop,
+        label=label,
+        drop=_names(drop),
+        bounds=tuple(map(_bound, bounds)),
+        ranges={name: list(map(_bound, ends.split(":"))) for name, ends in _pairs(ranges).items()},
+        budgets=_pairs(budget) or None,
+        frozen=_names(frozen),
+        export=_names(export),
+        check=check,
         verdict_only=verdict_only,
         seed=seed,
         batch_size=batch_size,
@@ -143,7 +184,10 @@ def train(
     epochs: int = 10,
     batch_size: int = 64,
     learning_rate: float = 0.003,
-    bounds: Bounds = (0, 1),
+    bounds: Annotated[tuple[float, float], Option(help="The valid inputs.")] = (0, 1),
+    size: Size = None,
+    label: Label = None,
+    drop: Drop = None,
     seed: Seed = 0,
 ) -> None:
     """Train a built-in network. The folder then serves as a --model."""
@@ -151,7 +195,7 @@ def train(
     from advbench.studies.train import train
 
     model = train(
-        load_data(data),
+        load_data(data, label=label, drop=_names(drop)),
         recipe=recipe,
         threat=threat,
         network=network,
@@ -159,6 +203,7 @@ def train(
         batch_size=batch_size,
         learning_rate=learning_rate,
         bounds=bounds,
+        size=size,
         seed=seed,
         out=out,
     )
@@ -171,6 +216,21 @@ def catalogue() -> None:
     from advbench.cli.tables import show_catalogue
 
     show_catalogue()
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    return [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
+
+
+def _pairs(lists: list[str] | None) -> dict[str, str]:
+    pairs = [item.rpartition("=") for item in _names(lists)]
+    if not all(name for name, _, _ in pairs):
+        raise InputError("Write a budget as COLUMN=2 or COLUMN=5%, and a range as COLUMN=18:99.")
+    return {name.strip(): value for name, _, value in pairs}
+
+
+def _bound(text: str) -> float | str:
+    return text.strip() if text.strip().lower() in ("min", "max") else parse_number("A bound", text)
 
 
 def _numbers(name: str, text: str | None) -> list[float] | None:

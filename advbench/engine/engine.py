@@ -39,8 +39,10 @@ class Engine:
     ) -> None:
         self.model, self.threat, self.seed = model, threat, seed
         self.on_progress: Callable[[int, int], Any] = lambda done, total: None
+        self.offers = model.offers
+        self._machines: dict[Any, Machine] = {}
         self.backward_passes = 0
-        self.outputs: str | None = None  # "logits" or "probabilities", after `first_pass`
+        self.outputs: str | None = None  # "logits", "probabilities" or "labels", after `first_pass`
         self.noise = 0.0  # standard deviation of the logits between passes
         self.examples, self._search_rows = examples, 0
         if model.input_shape not in (None, shape):
@@ -54,8 +56,11 @@ class Engine:
             function, anatomy = examine(function, params, shape)
             self.blocks_gradients = anatomy is not None and anatomy.blocks_gradients
             self.outputs = "probabilities" if function.unwrapped else None
-            self._search_rows += 2 * function.autograd  # Examining it took a pass.
-            self.layout = choose_layout(anatomy, function.traceable, examples, batch_size)
+            if anatomy is not None and not function.traceable:
+                self._search_rows += 2  # Examining it took a pass.
+            self.layout = choose_layout(
+                anatomy, function.traceable, math.prod(shape), examples, batch_size
+            )
             rows = min(self.layout.rows, math.ceil(examples / self.layout.lanes))
             self._predictor = Predictor(function, params, shape, self.layout._replace(rows=rows))
         except Exception as error:
@@ -74,9 +79,24 @@ class Engine:
         certain = np.ones((1, 1), np.float32 if "gradients" in self.model.offers else np.float64)
         return float(np.ptp(function.logits(certain))) - 1e-3
 
-    def first_pass(self, x: np.ndarray) -> Outputs:
-        """Predicts the first examples, and learns what the outputs are and whether they vary."""
-        predictor, seeds = self._predictor, example_seeds(self.seed, np.arange(len(x)))
+    @property
+    def classes(self) -> int:
+        """After `first_pass`. For a model that gives only labels, those that are known."""
+        return max(self._predictor.function.columns, 2)
+
+    @property
+    def row_seconds(self) -> float:
+        """The time of a forward pass, per row, at the best seen so far."""
+        return self._predictor.row_seconds / self.layout.lanes
+
+    @property
+    def draws(self) -> int:
+        """The passes that are averaged for each point of a search."""
+        return SEARCH_DRAWS if self._predictor.random else 1
+
+    def first_pass(self, x: np.ndarray, ids: np.ndarray) -> Outputs:
+        """Predicts some examples, and learns what the outputs are and whether they vary."""
+        predictor, seeds = self._predictor, example_seeds(self.seed, ids)
         # The repeat has other neighbours, so it also shows statistics taken over the batch.
         repeated = np.arange(min(len(x), 16))[::-1]
         try:
@@ -89,7 +109,7 @@ class Engine:
         unwrapped = predictor.function.without_softmax(predictor.params, x[:2])
         if unwrapped != predictor.function:
             predictor.use(unwrapped)
-            return self.first_pass(x)
+            return self.first_pass(x, ids)
         logits = predictor.function.logits(scores)
         with np.errstate(invalid="ignore"):
             change = np.nan_to_num(
@@ -107,12 +127,14 @@ class Engine:
         """Packs a batch of examples for `search`."""
         return make_problems(x, logits, goal, self.threat, ids, example_seeds(self.seed, ids))
 
-    def blank_problem(self, shape: tuple[int, ...], targeted: bool) -> Problem | None:
+    def blank_problem(self, shape: tuple[int, ...], targeted: bool) -> Any:
         """A problem to compile for, if the number of classes is known yet."""
-        columns, zero = self._predictor.function.columns, np.zeros(1, int)
-        if not columns:
+        function, zero = self._predictor.function, np.zeros(1, int)
+        labels = function.outputs == "labels"
+        if not function.columns or (labels and self.outputs is None):
             return None
-        x, logits = np.zeros((1, *shape), np.float32), np.zeros((1, max(columns, 2)), np.float32)
+        x = np.zeros((1, *shape), np.float32)
+        logits = np.zeros((1, self.classes + labels), np.float32)
         return self.problems(x, logits, Goal(zero, zero if targeted else None), zero)
 
     def search(
@@ -144,31 +166,33 @@ class Engine:
         There are no more slots than the jobs `expected` at a time: by default, one per example.
         """
         predictor, layout = self._predictor, self.layout
-        draws = SEARCH_DRAWS if predictor.random else 1
-        program = Program(attack, predictor.function, draws, layout.steps_per_call)
+        program = Program(attack, predictor.function, self.draws, layout.steps_per_call)
         most = math.ceil((expected or self.examples) / layout.lanes)
         job = jobs.take(np.arange(1))
         rows = layout.rows if attack.needs == "gradients" else layout.forward_rows
+        key = program, most, jax.tree.structure(job)
         try:
-            return build_machine(program, predictor.params, job, rows, most)
+            if key not in self._machines:
+                self._machines[key] = build_machine(program, predictor.params, job, rows, most)
         except Exception:
             if attack.needs == "gradients" and predictor.function.traceable:
                 require_gradients(predictor.function, predictor.params, job.x, job.seed)
             raise
+        return self._machines[key]
 
     def can_run(self, attack: Attack[Any], jobs: Problem) -> bool:
         """Prepares the attack, unless it needs gradients that the model turns out to lack."""
         try:
-            if attack.needs in self.model.offers:
+            if attack.needs in self.offers:
                 self.prepare(attack, jobs)
                 return True
         except NoGradients:
-            pass
+            self.offers = self.offers[1:]
         return False
 
     def check(self, problems: Problem, points: np.ndarray) -> tuple[np.ndarray, Outputs]:
-        """Which points are real breaks: inside ball and box, and meeting the goal."""
-        if not self.threat.allows(problems.x, points).all():
+        """Which placed points are real breaks: inside ball and box, and meeting the goal."""
+        if not self.threat.allows(problems.placed(problems.x), points).all():
             raise InputError(
                 "An attack returned a point outside the threat, so its results were discarded. "
                 "Pass each point through problem.threat.project."
@@ -207,7 +231,7 @@ class Engine:
         if not ran.size:
             return
         jobs = jobs.take(ran)
-        logits: Any = self._predictor(found.point[ran], ~jobs.seed, most_draws=32).logits
+        logits: Any = self._predictor(jobs.placed(found.point[ran]), ~jobs.seed, 32).logits
         found.margin[ran] = jax.vmap(attack.rank)(logits, jobs)
         found.broken[ran] &= jobs.goal.met(logits)
 
@@ -224,7 +248,6 @@ def _forget_later_jobs(jobs: Problem, found: Found) -> None:
 
 def make_problems(x: Any, logits: Any, goal: Goal, threat: Threat, ids: Any, seeds: Any) -> Problem:
     """A batch of problems in their first round."""
-    count = len(x)
-    threats = jax.tree.map(lambda value: np.full(count, value, np.float32), threat)
+    x, threats, anchor = threat.localised(x)
     goal, ids = jax.tree.map(lambda leaf: leaf.astype(np.int32), (goal, ids))
-    return Problem(x, logits, goal, threats, ids, seeds, np.zeros(count, np.int32))
+    return Problem(x, logits, goal, threats, ids, seeds, np.zeros(len(x), np.int32), None, anchor)

@@ -9,10 +9,12 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from advbench.data.inputs import looks_channels_first
 from advbench.engine.layout import platform
 from advbench.engine.predict import precise_pass
 from advbench.errors import InputError, first_line
-from advbench.models.model import Anatomy, Function
+from advbench.models.host import Anatomy
+from advbench.models.model import Function
 from advbench.models.rewrite import BLOCKERS, operations
 
 
@@ -22,12 +24,9 @@ def examine(
     """Looks inside the model, if that can be done, and returns the function to use from now on."""
     if function.traceable:
         return _trace(function, params, shape)
-    if function.autograd:
-        apply, anatomy = function.apply.examine(params, np.zeros((2, *shape), np.float32))  # type: ignore[attr-defined]
-        return replace(
-            function, apply=apply, unwrapped=anatomy.unwrapped, outputs="logits"
-        ), anatomy
-    return function, None
+    host, anatomy = function.apply.examine(params, np.zeros((2, *shape), np.float32))
+    outputs = "logits" if host.unwrapped or anatomy is not None else function.outputs
+    return replace(function, apply=host, unwrapped=host.unwrapped, outputs=outputs), anatomy
 
 
 def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> tuple[Function, Anatomy]:
@@ -43,7 +42,10 @@ def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> tuple[Fun
     names = [op.primitive.name for op in found]
     digest = blake2b(" ".join(names).encode())
     literals = [atom.val for op in found for atom in op.invars if isinstance(atom, Literal)]
-    for constant in (*traced.consts, *literals):
+    nested = [
+        one for op in found for value in op.params.values() for one in getattr(value, "consts", ())
+    ]
+    for constant in (*traced.consts, *nested, *literals):
         is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     # Its outputs are taken for logits until the clean pass shows otherwise.
@@ -73,6 +75,10 @@ def model_failure(error: Exception, shape: tuple[int, ...], traceable: bool) -> 
     if isinstance(error, InputError):
         return error
     remedy = "Check that the data suits the model; images go as height × width × channels."
+    if looks_channels_first(shape):
+        remedy = "These images look channels-first. Move the channels last: np.moveaxis(x, 1, -1)."
+    elif len(shape) == 1:
+        remedy = "Check the features; the drop option leaves out a table's other columns."
     if traceable and isinstance(error, jax.errors.JAXTypeError):
         remedy = "JAX cannot trace it: write it with jax.numpy, or wrap it with from_function."
     return InputError(

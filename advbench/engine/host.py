@@ -10,7 +10,8 @@ import numpy as np
 from advbench.attacks.base import Problem
 from advbench.engine.background import compiled
 from advbench.engine.step import Program, Rules, Slots
-from advbench.models.model import Function
+from advbench.limits import Anchor
+from advbench.models.model import Function, unpack
 
 Advance = Callable[[Slots, Problem, Rules], tuple[Slots, int]]
 
@@ -26,7 +27,7 @@ def through_host(
     """`objective` is the shape of what the attack differentiates at each point."""
     function, draws, slots = program.function, program.draws, len(empty.active)
     # The compiled parts depend on nothing but the kind of outputs, so host models share them.
-    parts = replace(program, function=Function(None, False, function.outputs))  # type: ignore[arg-type]
+    parts = replace(program, function=Function(None, False, function.outputs))
     logits = np.zeros((slots, points, problems.logits.shape[1]), np.float32)
     gradients = None
     if program.attack.needs == "gradients":
@@ -48,13 +49,17 @@ def through_host(
         asked, relaxation = jax.tree.map(
             lambda leaf: np.asarray(leaf)[active], ask(state, problems)
         )
+        if problems.anchor is not None:
+            asked = Anchor(*(np.asarray(leaf)[active, None] for leaf in problems.anchor)).place(
+                asked
+            )
         x = asked.reshape(-1, *asked.shape[2:]).repeat(draws, axis=0)
         found = None
         if gradients is None:
-            raw = function.raw(params, x)[0]
+            raw = function.as_arrays(unpack(function.apply.search(params, x))[0], None, len(x))[0]
         else:
             relaxation = jax.tree.map(lambda leaf: leaf.repeat(points * draws), relaxation)
-            raw, pull_back = function.apply.pull(params, x, relaxation)  # type: ignore[attr-defined]
+            raw, pull_back = function.apply.pull(params, x, relaxation)
             raw = raw.reshape(len(x), -1)
             cotangents = np.asarray(differentiate(state, problems, spread(raw)))[:, active]
             each = [spread(pull_back(one.reshape(raw.shape))).sum(axis=2) for one in cotangents]

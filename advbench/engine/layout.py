@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 
-from advbench.models.model import Anatomy
+from advbench.models.host import Anatomy
 
 
 class Layout(NamedTuple):
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
 
 
 def choose_layout(
-    anatomy: Anatomy | None, traceable: bool, examples: int, batch_size: int | None
+    anatomy: Anatomy | None, traceable: bool, features: int, examples: int, batch_size: int | None
 ) -> Layout:
     """On the CPU a pass is fastest when its activations fit the cache.
 
@@ -28,7 +28,8 @@ def choose_layout(
     convolution's gradient is many times slower inside a `lax` loop there, so a call takes one step.
     On an accelerator, dispatch is what costs: one wide lane takes several steps a call.
     """
-    lanes, rows, steps, rounding = 1, 256, 1, 1e-5
+    # Of any other model nothing is known, but that a call often costs more than a small row.
+    lanes, rows, steps, rounding = 1, _power_of_two(2**18 / features, 16, 2048), 1, 1e-5
     if anatomy is not None and anatomy.platform != "cpu":
         rows, rounding = _power_of_two(4e8 / anatomy.activations, 8, 1024), 5e-3
         steps = 8 if traceable else 1

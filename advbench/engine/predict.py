@@ -1,6 +1,7 @@
 """The model outside any attack: clean passes and the final check, in full float32."""
 
 import math
+import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ class Predictor:
     def __init__(self, function: Function, params: Any, shape: tuple[int, ...], layout: Layout):
         self.params, self.layout, self._shape = params, layout, shape
         self.random = function.keyed
-        self.rows = 0
+        self.rows, self.row_seconds = 0, math.inf
         self.use(function)
 
     def use(self, function: Function) -> None:
@@ -64,8 +65,14 @@ class Predictor:
             outputs = self._pass(self.params, x[padded], seeds[padded], draws[padded])
             return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], outputs)
 
+        def timed(start: int) -> Any:
+            began, outputs = time.perf_counter(), batch(start)
+            rows = size if traceable else len(outputs[0])
+            self.row_seconds = min(self.row_seconds, (time.perf_counter() - began) / rows)
+            return outputs
+
         def lane(starts: np.ndarray) -> list[Any]:
-            return [batch(start) for start in starts]
+            return [timed(start) for start in starts]
 
         starts = np.arange(0, len(x), size)
         spread = threads().map if self.layout.lanes > 1 else map

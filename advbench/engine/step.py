@@ -89,7 +89,7 @@ class Program:
         return jax.vmap(per_point)(logits, slots.state, problems)
 
     def _evaluate(self, slots: Slots, problems: Problem, params: Any) -> tuple[Array, Any]:
-        points = self.ask(slots, problems)
+        points = jax.vmap(Problem.placed)(problems, self.ask(slots, problems))
         logits_at = self._model(slots, problems, params, points.shape[1])
         if self.attack.needs != "gradients":
             return logits_at(points), None
@@ -127,6 +127,9 @@ class Program:
         attack, old = self.attack, slot.record
         faulty, moved = jnp.isnan(logits).any(), jnp.array(True)
         if gradients is not None:
+            if problem.anchor is not None:
+                unit = problem.anchor.unit
+                gradients = jnp.where(unit > 0, gradients * unit, 0)
             steepest = jnp.where(jnp.isnan(gradients), jnp.inf, jnp.abs(gradients)).max()
             faulty, moved = faulty | jnp.isinf(steepest), steepest > 0
             gradients = jnp.where(jnp.isnan(gradients), 0, jnp.clip(gradients, -1e30, 1e30))

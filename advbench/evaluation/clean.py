@@ -1,82 +1,82 @@
 """Passes over data that nobody attacks: the clean set, the fitting set and outliers."""
 
+import io
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from advbench.data import Data, Inputs, checked_labels
+from advbench.data import Inputs
+from advbench.data.rows import Blobs
 from advbench.engine import Engine, Outputs
 from advbench.errors import InputError
 from advbench.evaluation.scoring import Scoring
-from advbench.goal import Goal
-from advbench.models import Model
 
 
-def clean_pass(engine: Engine, inputs: Inputs, features: bool) -> Outputs:
-    """Reads, and so checks, every example before any attack starts."""
-    parts: list[Outputs] = []
+class Sample(NamedTuple):
+    ids: np.ndarray
+    x: np.ndarray
+    outputs: Outputs
+
+
+class Stored:
+    """Ids and outputs, block by block, kept out of memory."""
+
+    def __init__(self) -> None:
+        self._blobs = Blobs()
+
+    def add(self, ids: np.ndarray, outputs: Outputs) -> None:
+        file, arrays = io.BytesIO(), outputs._asdict().items()
+        np.savez(file, ids=ids, **{key: array for key, array in arrays if array is not None})
+        self._blobs.add(file.getvalue())
+
+    def __len__(self) -> int:
+        return len(self._blobs)
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, Outputs]]:
+        for number in range(len(self)):
+            with np.load(io.BytesIO(self._blobs[number])) as arrays:
+                yield arrays["ids"], Outputs(*map(arrays.get, Outputs._fields))
+
+    def scoring(self, labels: np.ndarray, cross: bool) -> Scoring:
+        return Scoring(lambda: ((outputs, labels[ids]) for ids, outputs in self), cross)
+
+
+def sample_pass(engine: Engine, inputs: Inputs) -> Sample:
+    x = inputs.read(ids := inputs.sample())
+    return Sample(ids, x, _finite(engine.first_pass(x, ids), ids, "x"))
+
+
+def clean_pass(engine: Engine, inputs: Inputs, sample: Sample, features: bool) -> Stored:
+    """Reads, and so checks, every example before any attack starts. None is predicted twice."""
+    stored = Stored()
     for ids in inputs.blocks():
-        x = inputs.read(ids)
-        outputs = engine.predict(x, ids) if parts else engine.first_pass(x)
-        parts.append(
-            _finite(outputs, ids, "x")._replace(features=outputs.features if features else None)
-        )
-    return Outputs.joined(parts)
+        known = np.isin(ids, sample.ids)
+        parts = [sample.outputs.take(np.isin(sample.ids, ids))]
+        if (rest := ids[~known]).size:
+            parts.append(_finite(engine.predict(inputs.read(rest), rest), rest, "x"))
+        outputs = Outputs.joined(parts).take(np.argsort(np.concatenate([ids[known], rest])))
+        stored.add(ids, outputs if features else outputs._replace(features=None))
+    return stored
 
 
-def fit_detectors(
-    engine: Engine,
-    inputs: Inputs,
-    clean: Outputs,
-    labels: np.ndarray,
-    fit: tuple[Inputs, Any] | None,
-) -> Scoring:
+def fitting_pass(engine: Engine, inputs: Inputs, source: Inputs) -> Stored:
     """Examples that the fitting set shares with the clean set are left out of it."""
-    if fit is None:
-        return Scoring(clean, labels, cross=True)
-    source, given = fit
-    given = checked_labels(given, len(source), clean.logits.shape[1], "The labels of fit_data")
     scored = {digest for ids in inputs.blocks() for digest in _digests(inputs.read(ids))}
-    parts = []
+    stored = Stored()
     for ids in source.blocks():
         x = source.read(ids)
         apart = np.array([digest not in scored for digest in _digests(x)])
         if apart.any():
             ids = ids[apart]
-            parts.append((_finite(engine.predict(x[apart], ids), ids, "fit_data"), given[ids]))
-    if not parts:
+            stored.add(ids, _finite(engine.predict(x[apart], ids), ids, "fit_data"))
+    if not len(stored):
         raise InputError(
             "Every example of fit_data is also being scored. Give other examples, such as the "
             "training set, or leave it out to cross-fit."
         )
-    outputs, labels = Outputs.joined(parts)
-    return Scoring(outputs, labels, cross=False)
-
-
-def companion(x: Any, name: str, like: Inputs, engine: Engine) -> Inputs:
-    """Another set for the same model."""
-    inputs = Inputs(
-        x.x if isinstance(x, Data) else x, engine.threat.lower, engine.threat.upper, name
-    )
-    if inputs.shape != like.shape:
-        raise InputError(
-            f"The examples of {name} have shape {inputs.shape}, but those under attack have "
-            f"{like.shape}. Bring both to one shape."
-        )
-    return inputs
-
-
-def checked_goal(y: np.ndarray, target: Any, model: Model, classes: int) -> Goal:
-    """`target` is a class's index or name, or one index per example."""
-    labels = checked_labels(y, len(y), classes)
-    if target is None:
-        return Goal(labels)
-    if isinstance(target, str):
-        target = model.class_index(target)
-    each = np.full(len(y), target) if np.ndim(target) == 0 else target
-    return Goal(labels, checked_labels(each, len(y), classes, "target"))
+    return stored
 
 
 def _finite(outputs: Outputs, ids: np.ndarray, name: str) -> Outputs:

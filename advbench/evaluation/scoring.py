@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from advbench.defenses.ood import DETECTORS, CrossFitted
-from advbench.defenses.ood.base import FOLDS
+from advbench.defenses.ood.base import FOLDS, Batches
 from advbench.defenses.ood.mahalanobis import uses_features
 from advbench.engine import Outputs
 from advbench.metrics import log_softmax
@@ -13,18 +13,19 @@ from advbench.store.results import OOD, Table
 
 
 class Scoring:
-    """The detectors, fitted on `outputs`. With `cross`, those are the clean set's own."""
+    """The detectors, fitted on `batches`. With `cross`, those are the clean set's own."""
 
-    def __init__(self, outputs: Outputs, labels: np.ndarray, cross: bool) -> None:
+    def __init__(self, batches: Batches, cross: bool) -> None:
+        outputs, labels = next(batches())[0], np.concatenate([labels for _, labels in batches()])
         self._scorers: dict[str, Callable[[Outputs, np.ndarray | None], np.ndarray]] = {}
         fitted_on = len(labels) * (FOLDS - 1) // FOLDS if cross else len(labels)
         for name, kind in DETECTORS.items():
             if fitted_on < kind.least_examples:
                 continue
             if cross:
-                self._scorers[name] = CrossFitted(kind(), outputs, labels)
+                self._scorers[name] = CrossFitted(kind(), batches, labels)
             else:
-                self._scorers[name] = _ignoring_ids(kind().fit(outputs, labels))
+                self._scorers[name] = _ignoring_ids(kind().fit(batches))
         self.method = (
             f"Mahalanobis uses the model's {'features' if uses_features(outputs) else 'logits'}. "
         ) + (

@@ -17,6 +17,7 @@ from advbench.goal import Goal
 from advbench.store.folder import Points
 from advbench.store.results import Result, Table, concatenated
 from advbench.strategies import Hunt, Strategy
+from advbench.strategies.base import Others
 
 
 class Block(NamedTuple):
@@ -24,6 +25,7 @@ class Block(NamedTuple):
     x: np.ndarray
     outputs: Outputs
     goal: Goal
+    classes: int
 
     @property
     def correct(self) -> np.ndarray:
@@ -39,11 +41,13 @@ class Block(NamedTuple):
     ) -> Table:
         """The block's rows for the clean set, or with `outputs` and `changed` for an attack."""
         outputs, count = outputs or self.outputs, len(self.ids)
+        predicted = outputs.logits.argmax(axis=1)
         table = {
             "example": self.ids,
             "label": self.goal.label,
             **({} if self.goal.target is None else {"target": self.goal.target}),
-            "predicted": outputs.logits.argmax(axis=1),
+            # A model that gives only labels may name a class that nothing had shown before.
+            "predicted": np.where(predicted < self.classes, predicted, -1),
             "robust": self.correct,
             **{column: np.zeros(count, bool) for column in ("attacked", "broken", "undecided")},
             "distance": np.zeros(count),
@@ -73,13 +77,19 @@ class Cost:
 
 
 class Trial:
-    """`scoring` is None when only the verdict is wanted."""
+    """`scoring` is None when there are no calibration and OOD scores."""
 
     def __init__(
-        self, name: str, method: Method, engine: Engine, scoring: Scoring | None, points: Points
+        self,
+        name: str,
+        method: Method,
+        engine: Engine,
+        scoring: Scoring | None,
+        verdict_only: bool,
+        points: Points,
     ) -> None:
         self.name, self._method, self._engine, self._scoring = name, method, engine, scoring
-        self._points, self._cost = points, Cost()
+        self._verdict_only, self._points, self._cost = verdict_only, points, Cost()
         self._tables: list[Table] = []
         self._findings: Counter[str] = Counter()
         self._stuck = 0
@@ -95,10 +105,11 @@ class Trial:
                 attacked
             )
             with self._cost.of(engine):
-                hunt = Hunt(engine, problems, self._scoring is None, self._findings)
+                others = Others(block.x, block.outputs.logits.argmax(axis=1))
+                hunt = Hunt(engine, problems, self._verdict_only, self._findings, others)
                 if engine.threat.radius > 0:
                     hunt.run(self._method)
-                found = hunt.best
+                found = hunt.best._replace(point=problems.placed(hunt.best.point))
                 broken[attacked], checked = engine.check(problems, found.point)
             sound = np.isfinite(checked.logits.max(axis=1))
             kept = np.flatnonzero(attacked)[sound]
@@ -143,7 +154,7 @@ class Trial:
             table,
             self._points.array,
             dataclasses.asdict(method),
-            "gradients" if self._cost.backward_passes else method.needs,
+            self._engine.offers[0] if isinstance(method, Strategy) else method.needs,
             notes=notes,
             baseline=clean,
             **dataclasses.asdict(self._cost),

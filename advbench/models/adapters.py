@@ -4,13 +4,18 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from advbench.errors import InputError, unknown
+from advbench.data.labels import is_named, looked_up, one_each
+from advbench.data.photo import Framing
+from advbench.errors import InputError, require_packages, unknown
+from advbench.models.host import Plain
 from advbench.models.model import OUTPUTS, Function, Model
+from advbench.models.scikit import choose_host
 
 
 def from_jax(
@@ -81,12 +86,73 @@ def from_torch(
     Images stay height × width × channels, and are transposed for the module. `features` names the
     submodule whose output feeds the detectors; by default that is the last linear layer's input.
     """
-    if not _is_instance(module, "torch.nn"):
+    if not is_module(module):
         raise InputError(f"from_torch needs a torch.nn.Module, not {type(module).__name__}.")
-    from advbench.models.pytorch import Torch, frozen_copy
+    from advbench.models.pytorch import Torch, frozen_copy, input_channels
 
-    function = Function(Torch(features), traceable=False, autograd=True)
-    return Model(function, frozen_copy(module), name or type(module).__name__, _names(class_names))
+    return Model(
+        Function(Torch(features), traceable=False),
+        frozen_copy(module),
+        name or type(module).__name__,
+        _names(class_names),
+        framing=Framing(channels=input_channels(module)),
+        transposes=True,
+    )
+
+
+def from_onnx(
+    path: str | Path,
+    *,
+    features: str | None = None,
+    name: str | None = None,
+    class_names: Sequence[str] | None = None,
+) -> Model:
+    """Opens an ONNX classifier. It has gradients if onnx2torch is installed and can convert it.
+
+    Images stay height × width × channels. `features` names the node or tensor that feeds the
+    detectors; by default that is the last dense layer's input.
+    """
+    require_packages("An ONNX model", "onnx", "onnxruntime")
+    from advbench.models.onnx import open_onnx
+
+    host, note = open_onnx(Path(path).expanduser(), features)
+    ports, shape = host.ports, host.input_shape
+    framing = Framing()
+    if len(shape) == 3:
+        framing = Framing((shape[0], shape[1]) if shape[0] and shape[1] else None, shape[2])
+    model = Model(
+        Function(host, traceable=False, outputs=None if ports.scores else "labels"),
+        name=name or Path(path).name,
+        class_names=_names(class_names),
+        framing=framing,
+        transposes=len(shape) == 3,
+        notes=(note,),
+    )
+    return model.with_classes(ports.classes) if ports.classes and class_names is None else model
+
+
+def from_sklearn(estimator: Any, outputs: str = "scores", *, name: str | None = None) -> Model:
+    """Wraps a fitted scikit-learn classifier or pipeline, for black-box attacks.
+
+    The attacker sees `predict_proba`, or else `decision_function`; with `outputs="labels"`, only
+    `predict`. Labels are the estimator's own, as in `classes_`. Images are flattened.
+    """
+    if outputs not in ("scores", "labels"):
+        raise unknown("kind of outputs", outputs, ("scores", "labels"))
+    host = choose_host(estimator, labels_only=outputs == "labels")
+    kinds = {"predict_proba": "probabilities", "decision_function": "logits", "predict": "labels"}
+    uncalibrated = (
+        "The estimator has no probabilities. Confidence and calibration are those of a softmax "
+        "over its decision function, whose scale is arbitrary."
+    )
+    model = Model(
+        Function(host, traceable=False, outputs=kinds[host.method]),
+        estimator,
+        name or type(estimator).__name__,
+        feature_names=_names(getattr(estimator, "feature_names_in_", None)),
+        notes=(uncalibrated,) if host.method == "decision_function" else (),
+    )
+    return model.with_classes(estimator.classes_.tolist())
 
 
 def from_function(
@@ -96,39 +162,53 @@ def from_function(
     name: str = "model",
     class_names: Sequence[str] | None = None,
 ) -> Model:
-    """Wraps any function from a NumPy batch to NumPy scores, for black-box attacks."""
+    """Wraps any function on NumPy batches, for black-box attacks.
+
+    It returns `logits`, `probabilities` or `labels`: class indices, or some of `class_names`.
+    """
     if outputs not in OUTPUTS:
         raise unknown("kind of outputs", outputs, OUTPUTS)
     if not callable(function):
         raise InputError(f"from_function needs a function, not {type(function).__name__}.")
-    # The copy keeps a function that edits its input from editing the attack's state.
-    wrapped = Function(lambda _, x: function(np.array(x)), traceable=False, outputs=outputs)
-    return Model(wrapped, None, name, _names(class_names))
+    names = _names(class_names)
+
+    def indices(x: np.ndarray) -> np.ndarray:
+        labels = one_each(function(x), len(x), "The function's output")
+        if is_named(labels) and names is None:
+            raise InputError("The function returns names. List them in order as class_names.")
+        return looked_up(labels, names or (), "The function") if is_named(labels) else labels
+
+    host = Plain(indices if outputs == "labels" else function)
+    return Model(Function(host, traceable=False, outputs=outputs), None, name, names)
 
 
 def is_model(value: Any) -> bool:
     """Whether `as_model` takes it: a model that needs nothing more to be said about it."""
-    return (
-        isinstance(value, Model)
-        or _is_instance(value, "flax.nnx")
-        or _is_instance(value, "torch.nn")
-    )
+    kinds = ("flax.nnx", "torch.nn", "sklearn.base")
+    return isinstance(value, Model) or any(_is_instance(value, kind) for kind in kinds)
+
+
+def is_module(value: Any) -> bool:
+    return _is_instance(value, "torch.nn")
 
 
 def _is_instance(value: Any, library: str) -> bool:
-    """Whether it is a module of that library, without importing the library."""
-    return library in sys.modules and isinstance(value, sys.modules[library].Module)
+    """Whether it is a model of that library, without importing the library."""
+    base = "BaseEstimator" if library == "sklearn.base" else "Module"
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], base))
 
 
 def as_model(value: Any) -> Model:
     if not is_model(value):
         raise InputError(
             f"A {type(value).__name__} is not yet a model. Wrap it with advbench.from_jax, "
-            "advbench.from_flax, advbench.from_torch or advbench.from_function."
+            "from_flax, from_torch, from_onnx, from_sklearn or from_function."
         )
     if isinstance(value, Model):
         return value
-    return from_torch(value) if _is_instance(value, "torch.nn") else from_flax(value)
+    if _is_instance(value, "sklearn.base"):
+        return from_sklearn(value)
+    return from_torch(value) if is_module(value) else from_flax(value)
 
 
 _EVALUATING = {

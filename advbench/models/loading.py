@@ -8,49 +8,104 @@ from pathlib import Path
 from typing import Any
 
 from advbench.errors import InputError, first_line, unknown
-from advbench.models.adapters import as_model, is_model
+from advbench.models.adapters import as_model, from_onnx, from_sklearn, is_model, is_module
 from advbench.models.model import Model
+from advbench.models.skops import load_skops
 from advbench.models.weights import read_weights, with_weights
+
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
+_WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
+_OTHER_FILES = (".onnx", ".skops", ".h5", ".keras", ".npz", ".json", *_PICKLES, *_WEIGHTS)
+_KINDS = (
+    "file.py:name, an .onnx or .skops file, a folder from `advbench train`, or a timm name such as "
+    "timm/resnet50.tv_in1k"
+)
 
 
 def load_model(
-    source: str | Path, weights: str | Path | None = None, mean: Any = None, std: Any = None
+    source: str | Path,
+    weights: str | Path | None = None,
+    mean: Any = None,
+    std: Any = None,
+    features: str | None = None,
 ) -> Model:
-    """Loads `file.py:name`, a folder written by `train`, or a hub name.
+    """Loads `file.py:name`, an `.onnx` or `.skops` file, a folder from `train`, or a timm name.
 
-    `weights` replaces its arrays. `mean` and `std` put normalisation inside it.
+    `weights` replaces its arrays. `mean` and `std` put normalisation inside it, in place of a timm
+    model's own. `features` names the layer that feeds the detectors.
     """
     source, path = str(source), Path(source).expanduser()
+    suffix = path.suffix.lower()
     if (mean is None) != (std is None):
         raise InputError("Give both mean and std, or neither.")
+    if weights is not None and not (weights := Path(weights).expanduser()).is_file():
+        raise InputError(f"There is no file {weights}. Give the weights as an existing file.")
+    if _is_hub_name(source, path):
+        from advbench.models.hub import load_hub
+
+        model, *own = load_hub(source, weights, features)
+        return model.normalised(*own) if mean is None else model.normalised(mean, std)
     if match := re.fullmatch(r"(.+\.py)(?::(.*))?", source):
         model = _from_file(Path(match[1]).expanduser(), match[2] or "model")
     elif path.is_dir():
         from advbench.models.saved import load_saved
 
         model = load_saved(path)
-    elif (
-        not path.exists()
-        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
-        and not path.parent.exists()
-    ):
-        if mean is not None or weights is not None:
-            raise InputError(f"{source} brings its own weights, mean and std. Leave those out.")
-        from advbench.models.hub import load_hub
-
-        model = load_hub(source)
+    elif suffix == ".onnx" and path.is_file():
+        model, features = from_onnx(path, features=features), None
+    elif suffix == ".skops" and path.is_file():
+        model = from_sklearn(load_skops(path), name=path.name)
     else:
-        raise InputError(
-            f"{source} {'is not a model' if path.exists() else 'does not exist'}. Give "
-            "file.py:name, a folder from `advbench train`, or a hub name (timm/resnet50.tv_in1k)."
+        raise _not_a_model(source, path)
+    model = _adjusted(model, weights, features)
+    return model if mean is None else model.normalised(mean, std)
+
+
+def _is_hub_name(source: str, path: Path) -> bool:
+    if path.exists() or path.suffix.lower() in (".py", *_OTHER_FILES):
+        return False
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        return source.startswith("timm/") or not path.parent.exists()
+    # Every timm architecture has a digit or an underscore in its name.
+    return bool(re.fullmatch(r"[a-z][\w.-]*", source) and re.search(r"[\d_]", source))
+
+
+def _not_a_model(source: str, path: Path) -> InputError:
+    if not path.exists():
+        return InputError(f"{source} does not exist. Give {_KINDS}.")
+    if path.suffix.lower() in _PICKLES:
+        return InputError(
+            f"{source} is a pickle, which could run code and is never loaded. Save the model with "
+            "skops.io.dump, or load it in a file of your own and give file.py:name."
         )
-    if weights is not None and model.function.autograd:
+    if path.suffix.lower() in _WEIGHTS:
+        return InputError(
+            f"{source} is a checkpoint, which needs its architecture. Give that as the model "
+            "(file.py:name or a timm name), and this file with the weights option."
+        )
+    return InputError(f"{source} is not a model. Give {_KINDS}.")
+
+
+def _adjusted(model: Model, weights: str | Path | None, features: str | None) -> Model:
+    function = model.function
+    if is_module(model.params):
         from advbench.models.pytorch import load_weights
 
-        model = replace(model, params=load_weights(model.params, weights))
-    elif weights is not None:
-        model = with_weights(model, read_weights(weights), weights)
-    return model if mean is None else model.normalised(mean, std)
+        if features is not None:
+            function = replace(function, apply=replace(function.apply, layer=features))
+        module = model.params if weights is None else load_weights(model.params, weights)
+        return replace(model, function=function, params=module)
+    if features is not None:
+        raise InputError(
+            "Only a bare PyTorch module or an ONNX model has layers to name. Leave out the "
+            "features option; a JAX model can return (logits, features)."
+        )
+    if weights is not None and not function.traceable:
+        raise InputError(
+            "Weights load only into a JAX model or a bare PyTorch module. Leave them out, or give "
+            "the module without its normalisation, and pass mean and std."
+        )
+    return model if weights is None else with_weights(model, read_weights(weights), weights)
 
 
 def _from_file(path: Path, name: str) -> Model:
@@ -69,6 +124,11 @@ def _from_file(path: Path, name: str) -> Model:
         model = as_model(found if is_model(found) or not callable(found) else found())
     except InputError:
         raise
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{path} imports {error.name}, which is not installed. Install it with pip, in the "
+            "environment that runs advbench."
+        ) from error
     except Exception as error:
         raise InputError(
             f"Loading {path}:{name} failed ({first_line(error)}). "

@@ -1,40 +1,38 @@
 """A classifier: a function, its weights, and how to read its outputs."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
+from advbench.data.labels import label_text
+from advbench.data.photo import Framing
 from advbench.errors import InputError, unknown
+from advbench.models.host import Normalised
 from advbench.models.softmax import before_softmax
 
 OUTPUTS = ("logits", "probabilities", "labels")
-
-
-class Anatomy(NamedTuple):
-    """What a look inside a model reveals."""
-
-    activations: int  # values that its convolutions and products give for one row
-    blocks_gradients: bool  # it rounds, or stops gradients
-    platform: str
-    unwrapped: bool = False  # its adapter leaves out a final softmax
 
 
 @dataclass(frozen=True)
 class Function:
     """The part of a model that compiled code depends on. Equal functions share a compilation."""
 
-    apply: Callable[..., Any]  # (params, x) or, if keyed, (params, x, key)
-    traceable: bool  # JAX can compile it; otherwise the host calls it with NumPy arrays
+    apply: Any  # takes (params, x) or, if keyed, (params, x, key)
+    traceable: bool  # JAX can compile it; otherwise it is a `Host`
     outputs: str | None = None  # None until the clean pass tells logits from probabilities
     keyed: bool = False
-    autograd: bool = False  # `apply` also has `pull` and `examine`, as `pytorch.Torch` does
-    columns: int = 0  # of its outputs, once a trace or a pass has shown them
+    columns: int = 0  # of its outputs, once a trace or a pass has shown them; for labels, classes
     fingerprint: bytes = b""  # changes with what `apply` closes over, so that no stale code runs
     unwrapped: bool = False  # its final softmax is left out
+
+    @property
+    def differentiable(self) -> bool:
+        return self.traceable or self.apply.differentiable
 
     def raw(self, params: Any, x: Any, keys: Any = None) -> tuple[Any, Any]:
         """The outputs `[rows, classes]` as the model gives them, and its features or None."""
@@ -57,24 +55,31 @@ class Function:
             scores, features = jax.tree.map(lambda batch: batch[:, 0], rows)
         else:
             scores, features = unpack(self.apply(params, x))
+        return self.as_arrays(scores, features, len(x))
+
+    def as_arrays(self, scores: Any, features: Any, rows: int) -> tuple[Any, Any]:
         arrays: Any = jax.numpy if self.traceable else np
         # A host's probabilities stay in double precision, where they round to zero much later.
         scores = arrays.asarray(scores, np.float32 if self.traceable else np.float64)
-        if scores.ndim not in (1, 2) or len(scores) != len(x):
+        if scores.ndim not in (1, 2) or len(scores) != rows:
             raise InputError(
-                f"The model turned {len(x)} inputs into an array of shape {scores.shape}. "
+                f"The model turned {rows} inputs into an array of shape {scores.shape}. "
                 "It must return one row of class scores per input."
             )
         if features is not None:
             features = arrays.asarray(features, np.float32)
             if features.ndim > 2:  # A feature map is averaged over its positions.
                 features = features.mean(axis=tuple(range(1, features.ndim - 1)))
-            features = features.reshape(len(x), -1)
-        return scores.reshape(len(x), -1), features
+            features = features.reshape(rows, -1)
+        return scores.reshape(rows, -1), features
 
     def logits(self, scores: Any) -> Any:
         """Turns raw outputs into logits. A single output is the second of two classes."""
         arrays = scores.__array_namespace__()
+        if self.outputs == "labels":
+            # A last column stands for every class that the data has not shown.
+            known = scores == np.arange(self.columns)
+            return np.hstack([known, ~known.any(axis=1, keepdims=True)]).astype(np.float32)
         if scores.shape[1] == 1:
             first = 1 - scores if self.outputs == "probabilities" else arrays.zeros_like(scores)
             scores = arrays.concat([first, scores], axis=1)
@@ -85,6 +90,13 @@ class Function:
     def settled(self, scores: np.ndarray) -> "Function":
         """Tells from raw outputs on clean data whether they are probabilities."""
         columns = scores.shape[1]
+        if self.outputs == "labels":
+            if columns > 1 or (scores != np.floor(scores)).any() or scores.max() >= 2**20:
+                raise InputError(
+                    'With outputs="labels", the model must return one class index per input. If '
+                    'it returns scores, pass outputs="logits" or "probabilities".'
+                )
+            return replace(self, columns=max(self.columns, int(scores.max()) + 1, 2))
         if self.unwrapped:
             return replace(self, columns=columns)
         scores = scores[~np.isnan(scores).any(axis=1)]
@@ -109,21 +121,25 @@ class Model:
     name: str = "model"
     class_names: tuple[str, ...] | None = None
     input_shape: tuple[int, ...] | None = None
+    framing: Framing = Framing()
+    feature_names: tuple[str, ...] | None = None  # the columns of a table that it takes
+    by_value: bool = False  # a label that is a number is one of `class_names`, not an index
+    transposes: bool = False  # it wants channels first, and its adapter sees to that
+    notes: tuple[str, ...] = ()  # for the report
 
     @property
     def offers(self) -> tuple[str, ...]:
         """What an attack can learn from this model."""
         if self.function.outputs == "labels":
             return ("labels",)
-        if self.function.traceable or self.function.autograd:
+        if self.function.differentiable:
             return ("gradients", "scores", "labels")
         return ("scores", "labels")
 
     def class_index(self, text: str) -> int:
         """A class by its index, or by its name in any letter case."""
-        names = [name.lower().replace("_", " ") for name in self.class_names or ()]
-        wanted = text.strip().lower().replace("_", " ")
-        if wanted.isdecimal():
+        names, wanted = list(map(label_text, self.class_names or ())), label_text(text)
+        if text.strip().isdecimal() and not self.by_value:
             return int(wanted)
         if names.count(wanted) > 1:
             indices = [index for index, name in enumerate(names) if name == wanted]
@@ -134,38 +150,19 @@ class Model:
             raise unknown("class", text, names)
         return names.index(wanted)
 
+    def with_classes(self, values: Iterable[Any]) -> "Model":
+        """The model with its outputs named in order. Labels are looked up among these."""
+        values = list(values)
+        numbers = all(re.fullmatch(r"-?[\d.]+", label_text(value)) for value in values)
+        return replace(self, class_names=tuple(map(str, values)), by_value=numbers)
+
     def normalised(self, mean: Any, std: Any) -> "Model":
         """The model behind `(x - mean) / std`, with one value or one per channel for each."""
         mean, std = np.asarray(mean, np.float32), np.asarray(std, np.float32)
         if not (np.isfinite(mean).all() and (std > 0).all()):
             raise InputError(f"mean must be finite and std above 0, not {mean} and {std}.")
-        function = replace(self.function, apply=_Normalised(self.function.apply))
+        function = replace(self.function, apply=Normalised(self.function.apply))
         return replace(self, function=function, params=(self.params, mean, std))
-
-
-@dataclass(frozen=True)
-class _Normalised:
-    apply: Any
-
-    def __call__(self, params: Any, x: Any, *key: Any) -> Any:
-        return self.apply(params[0], self._scaled(params, x), *key)
-
-    def pull(self, params: Any, x: np.ndarray, relaxation: Any) -> tuple[np.ndarray, Any]:
-        scores, pull_back = self.apply.pull(params[0], self._scaled(params, x), relaxation)
-        return scores, lambda cotangent: pull_back(cotangent) / params[2]
-
-    def examine(self, params: Any, x: np.ndarray) -> tuple["_Normalised", Anatomy]:
-        apply, anatomy = self.apply.examine(params[0], self._scaled(params, x))
-        return _Normalised(apply), anatomy
-
-    def _scaled(self, params: Any, x: Any) -> Any:
-        _, mean, std = params
-        if {mean.size, std.size} - {1, x.shape[-1]}:
-            raise InputError(
-                f"The inputs have {x.shape[-1]} channel(s), but mean has {mean.size} value(s) and "
-                f"std {std.size}. Give one value, or one per channel."
-            )
-        return (x - mean) / std
 
 
 def unpack(output: Any) -> tuple[Any, Any]:

@@ -1,7 +1,9 @@
 """PyTorch modules, differentiated by autograd on their own device."""
 
 import copy
-from collections.abc import Callable, Mapping
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from advbench.errors import InputError, first_line, unknown
-from advbench.models.model import Anatomy, unpack
+from advbench.errors import InputError, unknown
+from advbench.models.host import Anatomy, Host, PullBack
+from advbench.models.model import unpack
 from advbench.models.pytorch_rules import Watcher
 from advbench.models.rewrite import Relaxation
 
@@ -31,31 +34,41 @@ def frozen_copy(module: torch.nn.Module) -> torch.nn.Module:
     return module
 
 
-def load_weights(module: torch.nn.Module, path: str | Path) -> torch.nn.Module:
-    """A copy of the module with weights from a safetensors file or a weights-only state dict."""
-    if not isinstance(module, torch.nn.Module):
-        raise InputError("Weights cannot load into a normalised model. Pass mean and std instead.")
+def input_channels(module: torch.nn.Module) -> int | None:
+    """Those of its first convolution, if they are an image's."""
+    first = next((part for part in module.modules() if isinstance(part, torch.nn.Conv2d)), None)
+    return first.in_channels if first is not None and first.in_channels in (1, 3) else None
+
+
+def read_state(path: str | Path, module: torch.nn.Module) -> dict[str, Any]:
+    """The weights in a safetensors file or a weights-only checkpoint, by the module's names."""
     state: Any
     try:
         if Path(path).suffix.lower() == ".safetensors":
             state = load_file(path)
         else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals([Namespace]):  # Scripts often save their options.
+                state = torch.load(path, map_location="cpu", weights_only=True)
+        for key in ("state_dict", "model_state_dict", "model", "net"):
+            state = state[key] if isinstance(state.get(key), Mapping) else state
+        # Left by DataParallel, by torch.compile and by Lightning modules.
+        for wrapper in ("module.", "_orig_mod.", "model.", "_orig_mod."):
+            if not any(key.startswith(wrapper) for key in module.state_dict()):
+                state = {key.removeprefix(wrapper): value for key, value in state.items()}
     except Exception as error:  # Its unpickler raises whatever a broken file makes it meet.
         raise InputError(
             f"Cannot read the weights {path} ({type(error).__name__}). Give a safetensors file, "
             "or torch.save(module.state_dict(), path). Pickled objects are never loaded."
         ) from None
-    for key in ("state_dict", "model_state_dict", "model", "net"):
-        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
-            state = state[key]
-    module = frozen_copy(module)
+    return state
+
+
+def load_weights(module: torch.nn.Module, path: str | Path) -> torch.nn.Module:
+    """A copy of the module with the weights in that file."""
+    state, module = read_state(path, module), frozen_copy(module)
     try:
-        for wrapper in ("module.", "_orig_mod."):  # Left by DataParallel and by torch.compile.
-            if not any(key.startswith(wrapper) for key in module.state_dict()):
-                state = {key.removeprefix(wrapper): value for key, value in state.items()}
         module.load_state_dict(state)
-    except (RuntimeError, AttributeError) as error:
+    except RuntimeError as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(
             f"{path} does not fit the model ({cause}). Use weights of this architecture."
@@ -63,37 +76,65 @@ def load_weights(module: torch.nn.Module, path: str | Path) -> torch.nn.Module:
     return module
 
 
+class InParts(torch.nn.Module):
+    """Calls a module that takes only batches of one size."""
+
+    def __init__(self, module: torch.nn.Module, size: int) -> None:
+        super().__init__()
+        self.module, self.size = module, size
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        padded = x[torch.arange(len(x) + -len(x) % self.size) % len(x)]
+        return torch.cat([self.module(part) for part in padded.split(self.size)])[: len(x)]
+
+
 @dataclass(frozen=True)
-class Torch:
+class Torch(Host):
     """Calls a module on channels-last NumPy batches. The module is the model's `params`."""
 
     layer: str | None  # whose output gives the features; by default, the last linear layer's input
+    transposes: bool = True  # the module takes images channels-first
     channels_last: bool = True  # in memory, which is faster; `Tensor.view` can forbid it
+    ends_in_softmax: bool = False
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+    @property
+    def unwrapped(self) -> bool:
+        return self.ends_in_softmax
 
     def __call__(self, module: torch.nn.Module, x: np.ndarray) -> tuple[np.ndarray, Any]:
         outputs: list[Any] = []
-        if self.layer is not None:
-            layer = module.get_submodule(self.layer)
-            hook = layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
-        # By default, CUDA's convolutions round to less than float32.
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            try:
-                scores, features, watcher = self._run(module, self._tensor(module, x))
-            finally:
-                if self.layer is not None:
-                    hook.remove()
+        with ExitStack() as stack:
+            if self.layer is not None:
+                hook = module.get_submodule(self.layer).register_forward_hook(
+                    lambda _, __, output: outputs.append(unpack(output)[0].clone())
+                )
+                stack.callback(hook.remove)
+            stack.enter_context(torch.no_grad())
+            # By default, CUDA's convolutions round to less than float32.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            scores, features, watcher = self._watch(module, self._tensor(module, x))
+        if self.layer is not None and not outputs:
+            raise InputError(f"The model never calls its layer {self.layer!r}. Name another.")
         features = outputs[-1] if outputs else watcher.features if features is None else features
         if features is not None and features.ndim == 4:
             features = features.movedim(1, -1)
         return _array(scores), None if features is None else _array(features)
 
+    def search(self, module: torch.nn.Module, x: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return _array(self._scores(module, self._tensor(module, x), None))
+
     def pull(
         self, module: torch.nn.Module, x: np.ndarray, relaxation: Relaxation | None
-    ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """The scores, and the function from their cotangent to that of `x`."""
+    ) -> tuple[np.ndarray, PullBack]:
         with torch.enable_grad():
             tensor = self._tensor(module, x).requires_grad_()
-            scores, _, _ = self._run(module, tensor, relaxation)
+            # The clone lets a module edit its input in place.
+            scores = self._scores(module, tensor.clone(), relaxation)
 
         def pull_back(cotangent: np.ndarray) -> np.ndarray:
             if not scores.requires_grad:
@@ -102,40 +143,42 @@ class Torch:
             (gradient,) = torch.autograd.grad(
                 scores, tensor, given, retain_graph=True, materialize_grads=True
             )
-            return _array(gradient.movedim(1, -1) if x.ndim == 4 else gradient)
+            return _array(gradient.movedim(1, -1) if x.ndim == 4 and self.transposes else gradient)
 
         return _array(scores), pull_back
 
     def examine(self, module: Any, x: np.ndarray) -> tuple["Torch", Anatomy]:
-        """Runs the module once, and returns the fastest way to call it that works."""
         if self.layer not in (None, *(names := dict(module.named_modules()))):
             raise unknown("layer", self.layer, names)
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         try:
             tensor = self._tensor(module.to(memory_format=layout), x)
-            _, _, watcher = self._run(module, tensor)
-        except RuntimeError as error:
-            if self.channels_last and x.ndim == 4:
+            _, _, watcher = self._watch(module, tensor)
+        except RuntimeError:
+            if self.channels_last:
                 return replace(self, channels_last=False).examine(module, x)
-            raise InputError(
-                f"The module failed on inputs of shape {x.shape[1:]} ({first_line(error)}). Give "
-                "images as height × width × channels; they are transposed for PyTorch."
-            ) from error
+            raise
         activations = (watcher.activations + x.size) // len(x)
-        return self, Anatomy(activations, watcher.blocked, tensor.device.type, watcher.unwrapped)
+        anatomy = Anatomy(activations, watcher.blocked, tensor.device.type)
+        return replace(self, ends_in_softmax=watcher.unwrapped), anatomy
 
     def _tensor(self, module: torch.nn.Module, x: np.ndarray) -> torch.Tensor:
         weights = (weight for weight in module.parameters() if weight.is_floating_point())
         tensor = torch.tensor(x).to(next(weights, torch.empty(0)))
-        if x.ndim != 4:
+        if x.ndim != 4 or not self.transposes:
             return tensor
         return tensor.movedim(-1, 1) if self.channels_last else tensor.movedim(-1, 1).contiguous()
 
-    def _run(
+    def _scores(
+        self, module: torch.nn.Module, tensor: torch.Tensor, relaxation: Relaxation | None
+    ) -> torch.Tensor:
+        if relaxation is None and not self.ends_in_softmax:  # Watching costs time.
+            return unpack(module(tensor))[0]
+        return self._watch(module, tensor, relaxation)[0]
+
+    def _watch(
         self, module: torch.nn.Module, tensor: torch.Tensor, relaxation: Relaxation | None = None
     ) -> tuple[torch.Tensor, Any, Watcher]:
-        # The clone lets a module edit its input in place.
-        tensor = tensor.clone()
         with Watcher(len(tensor), relaxation) as watcher:
             scores, features = unpack(module(tensor))
         return watcher.before_softmax(scores), features, watcher

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from advbench.data.photo import is_image, to_image
-from advbench.report.wording import class_name
+from advbench.report.wording import class_name, feature_name
 from advbench.store.results import Result, Run
 
 BINS = 24
@@ -31,7 +31,7 @@ class Exhibit(NamedTuple):
     confidence: float | None
     pictures: list[str]  # original, perturbation and result; none unless the inputs are images
     gain: float
-    changes: list[tuple[int, float, float]]  # the features that moved most, from and to
+    changes: list[tuple[str, float, float]]  # the features that moved most, from and to
 
 
 def histogram(clean: np.ndarray, other: np.ndarray) -> Histogram:
@@ -56,12 +56,16 @@ def gallery(run: Run, result: Result, most: int = 3) -> list[Exhibit]:
 def _exhibit(run: Run, result: Result, example: int) -> Exhibit:
     x, point, table = run.originals[example], np.array(result.adversarial[example]), result.table
     lower, upper = run.setup["bounds"]
+    point = np.moveaxis(point, 0, -1) if run.setup["channels_first"] else point
     pictures, gain = [], 1.0
     if is_image(x.shape):
         start, end = ((array - lower) / (upper - lower) for array in (x, point))
         change, gain = amplified(end - start)
         pictures = [data_uri(picture) for picture in (start, change, end)]
-    moved = [i for i in np.argsort(-np.abs(point - x), axis=None)[:3] if x.flat[i] != point.flat[i]]
+    change = np.abs(point - x).ravel()
+    if run.setup["limits"] is not None:
+        change = change / np.maximum(run.setup["limits"]["budget"], 1e-30)
+    moved = [i for i in np.argsort(-change, kind="stable")[:3] if change[i]]
     return Exhibit(
         example if run.setup["rows"] is None else run.setup["rows"][example],
         class_name(run, table["label"][example]),
@@ -69,7 +73,7 @@ def _exhibit(run: Run, result: Result, example: int) -> Exhibit:
         table["confidence"][example] if "confidence" in table else None,
         pictures,
         gain,
-        [(int(i), float(x.flat[i]), float(point.flat[i])) for i in moved],
+        [(feature_name(run, i), float(x.flat[i]), float(point.flat[i])) for i in moved],
     )
 
 

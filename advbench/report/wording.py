@@ -1,6 +1,7 @@
 """How figures are worded, on the page and in the terminal."""
 
 import math
+from typing import Any
 
 from advbench.store.results import Run
 
@@ -9,6 +10,11 @@ _MEANINGS = {
     "linf": "change every input value by up to {}",
     "l2": "move an input by a Euclidean distance of up to {}",
     "l0": "set any {} input values freely",
+}
+_LIMITED = {
+    "linf": "move {free}, each by up to its budget",
+    "l2": "move {free}, one by its whole budget or several by less (in the ℓ2 norm)",
+    "l0": "move any {radius} out of {free}, each by up to its budget",
 }
 
 
@@ -34,13 +40,29 @@ def threat_name(threat: str) -> str:
     return f"{_NORMS[norm]} {radius}"
 
 
-def threat_meaning(threat: str) -> str:
-    norm, _, radius = threat.partition(":")
-    return _MEANINGS[norm].format(radius)
+def threat_meaning(setup: dict[str, Any]) -> str:
+    norm, _, radius = setup["threat"].partition(":")
+    if setup["limits"] is None:
+        lower, upper = map(number, setup["bounds"])
+        radius += " of the range" * radius.endswith("%")
+        return f"{_MEANINGS[norm].format(radius)}, within [{lower},\N{NO-BREAK SPACE}{upper}]"
+    budgets = setup["limits"]["budget"]
+    free = f"{sum(map(bool, budgets)):,} of the {len(budgets):,} features"
+    return _LIMITED[norm].format(free=free, radius=radius) + (
+        ", and within the range that each has in the data"
+        if setup["limits"]["from_data"]
+        else ", and within each one's bounds"
+    )
+
+
+def feature_name(run: Run, index: int) -> str:
+    return run.setup["feature_names"][index] if run.setup["feature_names"] else f"feature {index}"
 
 
 def class_name(run: Run, index: int) -> str:
     names = run.setup["class_names"] or ()
+    if index < 0:
+        return "another class"
     return names[index] if index < len(names) else str(index)
 
 
@@ -54,4 +76,13 @@ def verdict_name(run: Run) -> str:
 
 
 def all_notes(run: Run) -> list[str]:
-    return run.notes + [f"{name}: {note}" for name in run for note in run[name].notes]
+    of_attacks = [f"{name}: {note}" for name in run for note in run[name].notes]
+    return run.notes + of_attacks + list(map(_export_note, run.exports.values()))
+
+
+def _export_note(export: dict[str, Any]) -> str:
+    lost = len(export["lost"])
+    return (
+        f"Scored again from {export['path']}: accuracy {percent(export['accuracy'])}, and "
+        f"{export['breaks'] - lost:,} of {export['breaks']:,} breaks hold."
+    ) + f" {lost:,} were lost to rounding; summary.json lists them." * (lost > 0)

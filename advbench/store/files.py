@@ -15,6 +15,10 @@ REPORT, SUMMARY = "report.html", "summary.json"
 _EXAMPLES, _OUTLIERS, _ORIGINALS = "examples.parquet", "outliers.parquet", "originals.npz"
 # The summary comes last: a folder that has one is complete.
 RUN_FILES = (REPORT, "adversarial.npy", "attacks", _EXAMPLES, _OUTLIERS, _ORIGINALS, SUMMARY)
+# A stored setup may lack these.
+_LATER_SETUP = dict.fromkeys(
+    ("selection", "preprocessing", "channels_first", "feature_names", "limits")
+)
 _STORED = ("settings", "needs", "seconds", "forward_passes", "backward_passes", "notes")
 
 
@@ -61,6 +65,7 @@ def summary(run: Run) -> dict[str, Any]:
         "clean": _describe(run.clean),
         "attacks": {name: _verdict(one) | _describe(one) for name, one in run.attacks.items()},
         "outliers": {name: _separation(found) for name, found in run.outliers.items()},
+        "exports": run.exports,
         "setup": run.setup,
     }
 
@@ -104,7 +109,8 @@ def _read(folder: Path, stored: dict[str, Any]) -> Run:
     outliers = _read_tables(folder / _OUTLIERS, "set") if stored["outliers"] else {}
     with np.load(folder / _ORIGINALS) as shown:
         originals = dict(zip(shown["ids"].tolist(), shown["x"], strict=True))
-    return Run(clean, attacks, points(None), stored["setup"], stored["notes"], outliers, originals)
+    setup, exports = _LATER_SETUP | stored["setup"], stored.get("exports", {})
+    return Run(clean, attacks, points(None), setup, stored["notes"], outliers, originals, exports)
 
 
 def _write_tables(path: Path, key: str, tables: dict[str, Table]) -> None:

@@ -57,8 +57,8 @@ def _move(source: Path, folder: Path, names: Sequence[str]) -> None:
 class Points:
     """Collects a float32 array in order: in memory, or in an `.npy` file if there is a path."""
 
-    def __init__(self, shape: tuple[int, ...], path: Path | None) -> None:
-        self._path = path
+    def __init__(self, shape: tuple[int, ...], path: Path | None, channels_first: bool) -> None:
+        self._path, self._channels_first = path, channels_first
         self.array = None if path else np.empty(shape, np.float32)
         if path is not None:
             path.parent.mkdir(exist_ok=True)
@@ -67,6 +67,7 @@ class Points:
                 np.lib.format.write_array_header_1_0(file, header)
 
     def add(self, ids: np.ndarray, points: np.ndarray) -> None:
+        points = np.moveaxis(points, -1, 1) if self._channels_first else points
         if self.array is not None:
             self.array[ids] = points
         elif self._path is not None:

@@ -129,6 +129,7 @@ class Run(_Verdict):
     notes: list[str]
     outlier_scores: dict[str, Table]
     originals: dict[int, np.ndarray]  # of the examples that the report shows
+    exports: dict[str, dict[str, Any]] = field(default_factory=dict)  # by format
 
     def __post_init__(self) -> None:
         results = self.attacks.values()

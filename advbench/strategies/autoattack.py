@@ -25,6 +25,9 @@ class AutoAttack(Strategy):
         for stage in STAGES:
             engine.prepare(stage, problems)
 
+    def work(self, problems: Problem, offers: tuple[str, ...]) -> float:
+        return sum(stage.work(problems, offers) for stage in STAGES)
+
     def run(self, hunt: Hunt) -> None:
         hunt.attack(STAGES[0], np.arange(len(hunt.problems.x)), hunt.verdict_only)
         for stage in STAGES[1:]:

@@ -1,11 +1,11 @@
 """What a strategy is, and the best point found so far for each example."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from advbench.attacks.base import Attack, Method, Problem
+from advbench.attacks.base import BORROWED, Attack, Method, Problem
 from advbench.engine import Engine, Found
 from advbench.engine.lane import nothing_found
 
@@ -27,12 +27,58 @@ class Strategy(Method):
         return []
 
 
+class Others(NamedTuple):
+    """All the examples of a block, attacked or not."""
+
+    x: np.ndarray
+    predicted: np.ndarray
+
+
+def planned(attack: Attack[Any], jobs: Problem, others: Others | None = None) -> Problem:
+    """Lends an attack that borrows the nearest examples that meet its goal, or else its input."""
+    if not attack.borrows:
+        return jobs
+    starts = jobs.x[:, None].repeat(BORROWED, axis=1)
+    if others is None or not len(starts):
+        return jobs._replace(plan=starts)
+    x, goal, anchor = jobs.placed(jobs.x), jobs.goal, jobs.anchor
+    per_unit = (
+        np.float32(1)
+        if anchor is None
+        else 1 / np.where(anchor.unit[0] > 0, anchor.unit[0], np.inf)
+    )
+    ours, theirs = (
+        (each * per_unit).reshape(len(each), -1).astype(float) for each in (x, others.x)
+    )
+    suits = (
+        others.predicted != goal.label[:, None]
+        if goal.target is None
+        else others.predicted == goal.target[:, None]
+    )
+    distances = np.where(suits, (theirs**2).sum(axis=1) - 2 * ours @ theirs.T, np.inf)
+    for place, nearest in enumerate(np.argsort(distances, kind="stable")[:, :BORROWED].T):
+        rows = np.flatnonzero(suits[np.arange(len(x)), nearest])
+        lent = others.x[nearest[rows]]
+        if anchor is not None:
+            lent = ((lent - x[rows]) * per_unit).clip(
+                jobs.threat.lower[rows], jobs.threat.upper[rows]
+            )
+        starts[rows, place] = lent
+    return jobs._replace(plan=starts)
+
+
 class Hunt:
     """The searches on one block of examples. `best` holds the worst case for each."""
 
     def __init__(
-        self, engine: Engine, problems: Problem, verdict_only: bool, findings: Findings
+        self,
+        engine: Engine,
+        problems: Problem,
+        verdict_only: bool,
+        findings: Findings,
+        others: "Others | None" = None,
     ) -> None:
+        self._others = others
         self.engine, self.problems = engine, problems
         self.verdict_only, self.findings = verdict_only, findings
         self.best = nothing_found(problems)
@@ -64,9 +110,8 @@ class Hunt:
         **fields: Any,
     ) -> Found:
         """Runs one job per entry of `rows`, with these `fields` of its problem replaced."""
-        found = self.engine.search(
-            attack, self.problems.take(rows)._replace(**fields), stop_early, expected
-        )
+        jobs = planned(attack, self.problems.take(rows)._replace(**fields), self._others)
+        found = self.engine.search(attack, jobs, stop_early, expected)
         best = self.best
         np.add.at(best.steps, rows, found.steps)
         np.logical_or.at(best.faulty, rows, found.faulty)

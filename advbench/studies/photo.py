@@ -1,19 +1,20 @@
 """Attacks one photo, and judges the result from the file that was saved."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advbench.attacks.base import Method
-from advbench.data.photo import read_photo, to_image
+from advbench.data import Data
+from advbench.data.photo import Framing, read_photo, to_image
 from advbench.engine import Engine
 from advbench.errors import InputError
 from advbench.evaluation import evaluate
-from advbench.evaluation.clean import checked_goal
-from advbench.goal import Goal
+from advbench.evaluation.export import on_grid
+from advbench.evaluation.intake import checked_goal
 from advbench.metrics import log_softmax
 from advbench.models import Model
 from advbench.models.adapters import as_model
@@ -85,11 +86,15 @@ def attack_photo(
         raise InputError(
             f"The model takes inputs of shape {model.input_shape}. Choose one for images."
         )
-    pixels = read_photo(photo, model.input_shape)
+    if "scores" not in model.offers:
+        raise InputError("A photo's report shows probabilities. Give a model that returns scores.")
+    own = model.framing.shaped(model.input_shape)
+    pixels = read_photo(photo, Framing(own.size, own.channels))
+    model, ids = replace(model, by_value=False), np.zeros(1, int)
     with staged(out, PHOTO_FILES) as folder:
         engine, x = Engine(model, allowed, pixels.shape, 1, seed), _scaled(pixels)
-        before = engine.first_pass(x).logits
-        goal = checked_goal(before.argmax(axis=1), target, model, before.shape[1])
+        before = engine.first_pass(x, ids).logits
+        goal = checked_goal(Data(x, before.argmax(axis=1)), target, model, engine.classes)
         if goal.target == goal.label:
             raise InputError(
                 f"The model already reads the photo as {target}. Choose another target."
@@ -103,13 +108,13 @@ def attack_photo(
             seed=seed,
             attacks=attack or ("saliency" if allowed.norm == "l0" else "pgd"),
         )
-        point = _on_grid(engine, goal, pixels, run.adversarial[0])
+        point = on_grid(engine, goal, x, run.adversarial, ids)[0]
         change, gain = amplified(point - x[0])
         for name, picture in zip(PICTURES, (x[0], change, point), strict=True):
             to_image(picture).save(folder / name)
 
-        saved = _scaled(read_photo(folder / PICTURES[-1], pixels.shape))
-        success, outputs = engine.check(engine.problems(x, before, goal, np.zeros(1, int)), saved)
+        saved = _scaled(read_photo(folder / PICTURES[-1], Framing().shaped(pixels.shape)))
+        success, outputs = engine.check(engine.problems(x, before, goal, ids), saved)
         result = PhotoResult(
             Path(photo).name,
             model.name,
@@ -129,23 +134,6 @@ def attack_photo(
         summary = json.dumps({"format_version": FORMAT_VERSION, **asdict(result)}, indent=2)
         (folder / SUMMARY).write_text(summary + "\n", encoding="utf-8")
     return result
-
-
-def _on_grid(engine: Engine, goal: Goal, pixels: np.ndarray, point: np.ndarray) -> np.ndarray:
-    """The best 8-bit image inside the threat, from rounding to nearest, outwards and inwards."""
-    x, levels = _scaled(pixels), np.round(point * 255 - pixels, 2)
-    inwards = np.trunc(levels)
-    roundings = np.stack(
-        [np.round(levels), inwards + np.sign(levels - inwards), inwards, 0 * levels]
-    )
-    if engine.threat.norm == "linf":
-        most = np.floor(engine.threat.radius * 255 + 1e-6)
-        roundings = roundings.clip(-most, most)
-    candidates = _scaled(pixels + roundings)[0]
-    candidates = candidates[engine.threat.allows(x, candidates)]
-    ids = np.zeros(len(candidates), int)
-    logits = engine.predict(candidates, ids).logits
-    return candidates[goal.take(ids).margins(logits).argmin()]
 
 
 def _scaled(pixels: np.ndarray) -> np.ndarray:

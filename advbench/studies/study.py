@@ -17,6 +17,8 @@ from advbench.store.results import Run
 from advbench.strategies import choose_methods, parse_method
 from advbench.threat import Threat
 
+_PASSED_ON = "bounds ranges budgets frozen classes size crop verdict_only seed batch_size"
+
 
 @dataclass(frozen=True)
 class Study:
@@ -30,13 +32,24 @@ class Study:
     weights: str | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
+    features: str | None = None
+    classes: list[str] | None = None
+    size: int | str | list[int] | None = None
+    crop: float | None = None
+    label: str | None = None
+    drop: list[str] = field(default_factory=list)
     limit: int | None = None
     first: int | None = None
     target: int | str | None = None
     fit_data: str | None = None
     outliers: list[str] = field(default_factory=list)
-    bounds: tuple[float, float] = (0, 1)
+    bounds: Any = (0, 1)
+    ranges: dict[str, Any] | None = None
+    budgets: dict[str, Any] | None = None
+    frozen: list[Any] | None = None
     verdict_only: bool = False
+    check: bool = True
+    export: list[str] | None = None
     seed: int = 0
     batch_size: int | None = None
 
@@ -47,37 +60,42 @@ class Study:
         if self.limit is not None and self.first is not None:
             raise InputError("Give either limit or first, and not both.")
         require_free(out, RUN_FILES)
-        Threat.parse(self.threat, self.bounds)
+        Threat.parse(self.threat, (0, 1e17))
         attacks = None if self.attacks is None else list(map(parse_method, self.attacks))
-        data = load_data(self.data)
+        data = self._load(self.data)
         data = data if self.first is None else data.first(self.first)
         data = data if self.limit is None else data.subset(self.limit, self.seed)
         options: dict[str, Any] = {
             "threat": self.threat,
             "attacks": attacks,
             "target": self.target,
-            "fit_data": None if self.fit_data is None else load_data(self.fit_data),
+            "fit_data": None if self.fit_data is None else self._load(self.fit_data),
             "outliers": self._outliers(),
-            "bounds": self.bounds,
-            "verdict_only": self.verdict_only,
-            "seed": self.seed,
-            "batch_size": self.batch_size,
+            **{name: getattr(self, name) for name in _PASSED_ON.split()},
         }
         if self.model is not None:
-            model = load_model(self.model, self.weights, self.mean, self.std)
+            model = load_model(self.model, self.weights, self.mean, self.std, self.features)
         else:
             model = self._trained(Path(out) / "model", data, options)
-        return evaluate(model, data, out=out, **options)
+        return evaluate(model, data, out=out, check=self.check, export=self.export, **options)
+
+    def _load(self, source: str) -> Data:
+        return load_data(source, label=self.label, drop=self.drop)
 
     def _trained(self, folder: Path, data: Data, options: dict[str, Any]) -> Model:
         from advbench.studies.train import train
 
-        if (self.weights, self.mean, self.std) != (None, None, None):
+        if any(one is not None for one in (self.weights, self.mean, self.std, self.features)):
             raise InputError(
-                "weights, mean and std go with a model, not with [train]. Remove them."
+                "weights, mean, std and features go with a model, not with [train]. Remove them."
             )
-        settings = {"seed": self.seed, "bounds": self.bounds, **(self.train or {})}
-        training = load_data(settings.pop("data"))
+        settings = {
+            "seed": self.seed,
+            "bounds": self.bounds,
+            "size": self.size,
+            **(self.train or {}),
+        }
+        training = self._load(settings.pop("data"))
         # A rehearsal on a constant model meets any bad input before training, not after it.
         row = np.arange(training.classes, dtype=np.float32) * 2
         constant = from_jax(lambda _, x: x.reshape(len(x), -1)[:, :1] * 0 + row)
@@ -87,11 +105,15 @@ class Study:
             Threat.parse(self.threat, self.bounds).norm,
             self.target is not None,
         )
-        if np.shape(training.x)[1:] != np.shape(data.x)[1:]:
+        if self.size is None and training.x.shape[1:] != data.x.shape[1:]:
             raise InputError(
                 f"The examples of {training.name} and {data.name} differ in shape. Use one shape."
             )
-        rehearsal: dict[str, Any] = options | {"threat": "linf:0", "attacks": "fgsm"}
+        rehearsal: dict[str, Any] = options | {
+            "threat": "linf:0",
+            "attacks": "fgsm",
+            "check": False,
+        }
         evaluate(replace(constant, class_names=training.class_names), data, **rehearsal)
         return train(training, out=folder, **settings)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from advbench.attacks.base import require_between
-from advbench.data import Data, Inputs, checked_labels
+from advbench.data import Inputs, as_data
+from advbench.data.photo import Framing, Photos, checked_size
 from advbench.defenses.training import RECIPES, fit
 from advbench.errors import InputError, require_count, unknown
 from advbench.models import Model
@@ -27,13 +28,15 @@ def train(
     batch_size: int = 64,
     learning_rate: float = 0.003,
     bounds: tuple[float, float] = (0, 1),
+    size: int | str | tuple[int, int] | None = None,
     seed: int = 0,
     out: str | Path | None = None,
 ) -> Model:
     """Trains `network` on `x` and `y`, or on what `load_data` returns.
 
     The default network is `lenet` for images of 16×16 or more, and `mlp` otherwise. The
-    `adversarial` recipe needs a `threat`. With `out`, the model is saved there.
+    `adversarial` recipe needs a `threat`. Image files are scaled to `size`. With `out`, the model
+    is saved there.
     """
     if recipe not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
@@ -41,9 +44,12 @@ def train(
     require_count("batch_size", batch_size)
     require_count("seed", seed, 0)
     require_between("learning_rate", learning_rate, 0)
-    data = Data.of(x, y)
+    data = as_data(x, y)
+    if isinstance(data.x, Photos) and size is not None:
+        data = replace(data, x=replace(data.x, framing=Framing(checked_size(size))))
     inputs = Inputs(data.x, *checked_bounds(bounds))
-    labels = checked_labels(data.y, len(inputs))
+    data = data.indexed()
+    labels = data.y
     if labels.min() == labels.max():
         raise InputError(f"Every label is {labels[0]}. Training needs at least two classes.")
     for ids in inputs.blocks():

@@ -1,6 +1,7 @@
 """What a detector is, and how one is fitted without a data set of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from advbench.engine import Outputs
 
 Scorer = Callable[[Outputs], np.ndarray]
+Batches = Callable[[], Iterator[tuple[Outputs, np.ndarray]]]  # outputs and labels, afresh each call
 
 DETECTORS: dict[str, type["Detector"]] = {}
 FOLDS = 5
@@ -24,7 +26,7 @@ class Detector:
         if "name" in vars(cls):
             DETECTORS[cls.name] = cls
 
-    def fit(self, outputs: Outputs, labels: np.ndarray) -> Scorer:
+    def fit(self, batches: Batches) -> Scorer:
         """Returns the function that gives one score per row of a model's outputs."""
         raise NotImplementedError
 
@@ -32,11 +34,17 @@ class Detector:
 class CrossFitted:
     """Scores example `id`, clean or attacked, with a detector that was fitted without it."""
 
-    def __init__(self, detector: Detector, outputs: Outputs, labels: np.ndarray) -> None:
+    def __init__(self, detector: Detector, batches: Batches, labels: np.ndarray) -> None:
         # Dealing each class out in turn keeps it in every fold, however the set is ordered.
         self._fold = np.argsort(np.argsort(labels, kind="stable")) % FOLDS
-        others = (self._fold != fold for fold in range(FOLDS))
-        self._scorers = [detector.fit(outputs.take(rows), labels[rows]) for rows in others]
+
+        def without(fold: int) -> Iterator[tuple[Outputs, np.ndarray]]:
+            start = 0
+            for outputs, labels in batches():
+                kept = self._fold[start : (start := start + len(labels))] != fold
+                yield outputs.take(kept), labels[kept]
+
+        self._scorers = [detector.fit(partial(without, fold)) for fold in range(FOLDS)]
 
     def __call__(self, outputs: Outputs, ids: np.ndarray | None) -> np.ndarray:
         """Rows without `ids` are no examples of the clean set, and are dealt out evenly."""

@@ -1,8 +1,11 @@
 """Mahalanobis distance to the nearest class (Lee et al. 2018)."""
 
+from collections import Counter, defaultdict
+from typing import Any
+
 import numpy as np
 
-from advbench.defenses.ood.base import Detector, Scorer
+from advbench.defenses.ood.base import Batches, Detector, Scorer
 from advbench.engine import Outputs
 
 RIDGE = 1e-6
@@ -20,14 +23,24 @@ class Mahalanobis(Detector):
     title = "Mahalanobis"
     least_examples = 2
 
-    def fit(self, outputs: Outputs, labels: np.ndarray) -> Scorer:
-        features = _features(outputs)
-        centre = features.mean(axis=0)
-        classes, index = np.unique(labels, return_inverse=True)
-        means = np.stack([features[index == k].mean(axis=0) for k in range(len(classes))])
-        ridge = RIDGE * (features.var(axis=0).mean() or 1)
-        features -= means[index]
-        covariance = features.T @ features / len(features) + ridge * np.eye(len(centre))
+    def fit(self, batches: Batches) -> Scorer:
+        sums: dict[int, Any] = defaultdict(float)
+        counts: Counter[int] = Counter()
+        for outputs, labels in batches():
+            features = _features(outputs)
+            counts.update(labels.tolist())
+            for label in np.unique(labels).tolist():
+                sums[label] += features[labels == label].sum(axis=0)
+        classes = sorted(counts)
+        shares = np.array([counts[label] for label in classes]) / counts.total()
+        means = np.stack([sums[label] / counts[label] for label in classes])
+        centre = shares @ means
+        covariance = np.zeros((len(centre), len(centre)))
+        for outputs, labels in batches():
+            residuals = _features(outputs) - means[np.searchsorted(classes, labels)]
+            covariance += residuals.T @ residuals / counts.total()
+        variance = covariance.diagonal() + shares @ (means - centre) ** 2
+        covariance += RIDGE * (variance.mean() or 1) * np.eye(len(centre))
         whiten = np.linalg.inv(np.linalg.cholesky(covariance)).T
         means = (means - centre) @ whiten
 

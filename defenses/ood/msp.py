@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from advbench.defenses.ood.base import Detector, Scorer
-from advbench.engine import Outputs
+from advbench.defenses.ood.base import Batches, Detector, Scorer
 from advbench.metrics import log_softmax
 
 
@@ -16,5 +15,5 @@ class MaxSoftmax(Detector):
     name = "msp"
     title = "Maximum softmax"
 
-    def fit(self, outputs: Outputs, labels: np.ndarray) -> Scorer:
+    def fit(self, batches: Batches) -> Scorer:
         return lambda outputs: np.logaddexp.reduce(np.sort(log_softmax(outputs.logits))[:, :-1], 1)

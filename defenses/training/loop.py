@@ -41,7 +41,7 @@ def fit(
         name: _initial(name, leaf.shape, generator) for name, leaf in named(model.params).items()
     }
     params = with_weights(model, weights, "The initial weights").params
-    module: Any = model.function.apply.build(params)  # type: ignore[attr-defined]
+    module: Any = model.function.apply.build(params)
     module.train()
     graph, whole = nnx.split(module)
     learned, statistics = nnx.split_state(whole, nnx.Param, ...)

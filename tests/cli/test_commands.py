@@ -6,23 +6,10 @@ import pytest
 from PIL import Image
 
 import advbench
-from advbench.cli import main
 from advbench.config import read_config, shipped_configs
 from advbench.studies.study import Study
 
 TRAIN = '\n[train]\ndata = "digits:train"'
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def summary(folder):
@@ -51,7 +38,7 @@ def test_train_then_attack_a_photo(command, digits):
         "attack zero.png --model net --threat linf:0.3 --target 6 --out six"
     )
     assert status == 0
-    assert printed.startswith("Fooled: 0")
+    assert "\nFooled: 0" in printed
     again = advbench.evaluate(
         advbench.load_model("net"),
         np.asarray(Image.open("six/adversarial.png"))[None, ..., None],

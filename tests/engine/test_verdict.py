@@ -147,7 +147,7 @@ def test_the_accelerator_layout_gives_the_same_points(monkeypatch):
 def test_blocks_change_no_result(monkeypatch):
     case, options = Linear(examples=50), {"threat": "linf:0.03", "attacks": ["pgd", "fgsm"]}
     whole = case.evaluate(**options)
-    monkeypatch.setattr("advbench.data.examples._BLOCK_EXAMPLES", 16)
+    monkeypatch.setattr("advbench.data.inputs._BLOCK_EXAMPLES", 16)
     split = case.evaluate(**options)
     assert split.adversarial == pytest.approx(whole.adversarial, abs=1e-6)
     assert split["pgd"].ood["mahalanobis"].scores == pytest.approx(

@@ -119,3 +119,35 @@ def test_a_function_that_closes_over_changed_weights_is_not_run_stale(held):
 def test_a_trained_model_refuses_another_shape(cnn, digits):
     with pytest.raises(advbench.InputError, match=r"takes inputs of shape \(28, 28, 1\)"):
         advbench.evaluate(cnn, digits.x[..., 0], digits.y, **OPTIONS)
+
+
+def test_a_jitted_part_that_closes_over_changed_weights_is_not_run_stale():
+    weights, accuracies = {}, []
+
+    def apply(_, x):
+        return jax.jit(lambda x: weights["sign"] * x)(x)
+
+    for sign in (1.0, -1.0):
+        weights["sign"] = jnp.full(2, sign)
+        run = advbench.evaluate(advbench.from_jax(apply), [[0.9, 0.1]], [0], **OPTIONS)
+        accuracies.append(run.robust_accuracy)
+    assert accuracies == [1, 0]
+
+
+@pytest.mark.parametrize("names", [None, ["w", "x", "y", "z"]])
+def test_a_function_may_give_only_labels(names):
+    def labels(x):
+        return np.array(names or range(4))[CASE.logits(x).argmax(axis=1)]
+
+    model = advbench.from_function(labels, "labels", class_names=names)
+    radius = CASE.splitting_radius("l2")
+    run = CASE.evaluate(model, threat=f"l2:{radius}", verdict_only=True)
+    assert np.array_equal(run.robust, CASE.distances("l2") > radius)
+    with pytest.raises(advbench.InputError, match=r"only labels. These apply:.*hopskipjump"):
+        CASE.evaluate(model, threat="l2:1", attacks="square")
+
+
+def test_a_label_that_the_data_never_showed_is_a_break():
+    model = advbench.from_function(lambda x: 9 * (x[:, 0] > 0.6), "labels")
+    run = advbench.evaluate(model, [[0.55], [0.2]], [0, 0], threat="linf:0.1")
+    assert run["auto"].table["predicted"].tolist() == [-1, 0]

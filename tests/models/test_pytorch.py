@@ -27,7 +27,7 @@ class Wrapped(nn.Module):
     "name", ["fgsm", "pgd", "sgd", "saliency", "genetic:queries=30", "apgd:steps=3"]
 )
 def test_an_attack_finds_the_same_points_as_on_jax(name):
-    options = {"threat": "linf:0.02", "attacks": name}
+    options = {"threat": "linf:0.02", "attacks": name, "check": False}
     mean, std = [0.1, 0.0], [1.2, 0.8]
     models = [model.normalised(mean, std) for model in (advbench.from_torch(Wrapped()), CASE.model)]
     theirs, ours = (CASE.evaluate(model, **options).adversarial for model in models)
@@ -122,3 +122,27 @@ def test_a_pickled_or_unfitting_checkpoint_is_refused(saved, message, source, tm
     torch.save(saved, tmp_path / "net.pt")
     with pytest.raises(advbench.InputError, match=message):
         advbench.load_model(source, tmp_path / "net.pt")
+
+
+IMAGES = torch.rand(12, 3, 6, 5, generator=torch.Generator().manual_seed(0))
+PAIRS = torch.utils.data.TensorDataset(IMAGES, torch.arange(12) % 2)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        (IMAGES.clone().requires_grad_(), PAIRS.tensors[1]),
+        (IMAGES.numpy(), PAIRS.tensors[1]),
+        (PAIRS,),
+        (torch.utils.data.DataLoader(PAIRS, 5),),
+    ],
+)
+def test_tensors_and_data_sets_may_be_channels_first(given, tmp_path):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(3, 2, (6, 5)), nn.Flatten())
+    options = {"threat": "linf:0.1", "attacks": "fgsm"}
+    expected = advbench.evaluate(module, IMAGES.movedim(1, -1), PAIRS.tensors[1], **options)
+    run = advbench.evaluate(module, *given, out=tmp_path, export=["png", "npz"], **options)
+    points = np.moveaxis(run.adversarial, 1, -1) if len(given) == 2 else run.adversarial
+    assert np.array_equal(points, expected.adversarial)
+    assert run.exports["npz"]["accuracy"] == run.robust_accuracy < run.clean_accuracy

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from advbench.attacks import Problem, Square
+from advbench.attacks import Problem
 from advbench.engine import Engine
-from advbench.strategies.auto import trust
+from advbench.strategies.auto import blind, trust
 from advbench.strategies.auto.contest import Contest
 from advbench.strategies.auto.heats import Heat
 from advbench.strategies.base import Findings, Hunt
@@ -23,7 +23,7 @@ class Audit(NamedTuple):
         return max(6, round(self.share * examples))
 
     def prepare(self, engine: Engine, problems: Problem) -> None:
-        engine.prepare(Square(self.queries), problems, self._slots(engine))
+        engine.prepare(blind.by_scores(problems, self.queries)[0], problems, self._slots(engine))
 
     def passes(self, hunt: Hunt, contest: Contest, everyone: bool) -> bool:
         """Attacks a sample much harder, with gradients and without. True if the search may end."""
@@ -33,7 +33,8 @@ class Audit(NamedTuple):
         contest.run(contest.of(sample, slice(RIVALS)), Heat(self.steps, start="window"))
         held = sample[~hunt.best.broken[sample]]
         with_gradients, clean = hunt.best.margin[held], hunt.problems.take(held)
-        found = hunt.search(Square(self.queries), held, expected=self._slots(hunt.engine))
+        black_box = blind.by_scores(hunt.problems, self.queries)[0]
+        found = hunt.search(black_box, held, expected=self._slots(hunt.engine))
         # Where both searches reach the same optimum, rounding or noise must not pick a winner.
         fallen = clean.goal.margins(clean.logits) - with_gradients
         beaten = (

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from advbench.attacks import Problem
+from advbench.attacks.base import GRADIENT_COST
 from advbench.attacks.climb import Climb
 from advbench.engine import Engine
 from advbench.errors import unknown
-from advbench.strategies.auto import trust
+from advbench.strategies.auto import blind, trust
 from advbench.strategies.auto.audit import Audit
 from advbench.strategies.auto.contest import WAVE, Contest, make_plan
 from advbench.strategies.auto.heats import Heat
@@ -22,11 +23,12 @@ class Effort(NamedTuple):
     boosts: tuple[int, ...]  # each runs the races and the finals again, that many times wider
     marathon: int  # passes per survivor that long finals spend, whatever they yield
     audit: Audit
+    usual_passes: int  # per example of a robust model, for the estimate of the time
 
 
 EFFORTS = {
-    "quick": Effort(20, (1,), 0, Audit(0.04, 20, 300)),
-    "thorough": Effort(100, (1, 5), 400, Audit(0.05, 60, 2000)),
+    "quick": Effort(20, (1,), 0, Audit(0.04, 20, 300), 100),
+    "thorough": Effort(100, (1, 5), 400, Audit(0.05, 60, 2000), 1200),
 }
 WIDENINGS = 2  # after that many failed audits, everyone gets the audit's treatment
 
@@ -50,11 +52,11 @@ OVERCONFIDENCE = Heat(10, 1, 0.05)
 class Auto(Strategy):
     """Spends gradient steps where they are likely to break an example, then audits the rest.
 
-    `effort` is `quick` or `thorough`. A model without gradients is attacked with Square.
+    `effort` is `quick` or `thorough`. A model without gradients gets black-box searches.
     """
 
     name = "auto"
-    needs = "scores"
+    needs = "labels"
 
     effort: str = "quick"
 
@@ -66,13 +68,22 @@ class Auto(Strategy):
         if _can_climb(engine, problems):
             EFFORTS[self.effort].audit.prepare(engine, problems)
 
+    def work(self, problems: Problem, offers: tuple[str, ...]) -> float:
+        if "gradients" in offers:
+            return GRADIENT_COST * EFFORTS[self.effort].usual_passes
+        searches = blind.by_scores if "scores" in offers else blind.by_labels
+        return sum(attack.work(problems, offers) for attack in searches(problems))
+
     def run(self, hunt: Hunt) -> None:
         effort, everyone = EFFORTS[self.effort], np.arange(len(hunt.problems.x))
         trust.check_saturation(hunt)
         if not _can_climb(hunt.engine, hunt.problems):
             hunt.findings["no gradients"] += 1
-            hunt.attack(trust.FALLBACK, everyone, hunt.verdict_only)
-            trust.check_scores(hunt)
+            if "scores" in hunt.engine.offers:
+                blind.search(hunt, everyone, blind.by_scores(hunt.problems), hunt.verdict_only)
+                trust.check_scores(hunt)
+            else:
+                blind.search(hunt, everyone, blind.by_labels(hunt.problems))
             return
 
         contest = Contest(hunt, effort.rivals)
@@ -90,7 +101,8 @@ class Auto(Strategy):
             _raise_confidence(hunt)
 
     def explain(self, findings: Findings) -> list[str]:
-        return trust.explain(findings) + EFFORTS[self.effort].audit.explain(findings)
+        audit = EFFORTS[self.effort].audit
+        return trust.explain(findings) + blind.explain(findings) + audit.explain(findings)
 
 
 def _can_climb(engine: Engine, problems: Problem) -> bool:

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from advbench.attacks import Square
 from advbench.attacks.climb import Climb
+from advbench.strategies.auto import blind
 from advbench.strategies.auto.contest import WAVE, Contest, make_plan
 from advbench.strategies.auto.heats import Heat
 from advbench.strategies.base import Findings, Hunt
 
-FALLBACK = Square()
 SATURATING_LEAD = 50
 
-_SEARCHED = f"Square, which needs only scores, searched with up to {FALLBACK.queries:,} queries"
+_SEARCHED = "A black-box search took over"
 SYMPTOMS = {
-    "no gradients": f"The model gives no gradients. {_SEARCHED} per example.",
+    "no gradients": "The model gives no gradients, so the search was a black-box one.",
     "saturated": (
         "The logits are so large that they saturate the softmax, which masks the gradients of "
         "cross-entropy. The search used differences of logits, which their scale does not affect."
@@ -26,7 +25,7 @@ SYMPTOMS = {
     "faulty": f"Gradients were NaN or infinite on {{}} example(s). {_SEARCHED} on each.",
     "flat": (
         "On {} survivor(s) the model's probabilities were exactly 0 and 1 wherever it was asked, "
-        "so the search was blind. If the model has logits, return those."
+        "so a search by labels took over. If the model has logits, return those."
     ),
     "misleading": (
         "Gradients are masked or misleading: a search without them did better than one with them. "
@@ -66,23 +65,27 @@ def check_gradients(hunt: Hunt, contest: Contest) -> None:
     zero, faulty = ~best.moved & ~best.broken & ~best.faulty, best.faulty & ~best.broken
     hunt.findings.update({"zero": int(zero.sum()), "faulty": int(faulty.sum())})
     best.faulty[:] = False
-    hunt.attack(FALLBACK, np.flatnonzero(zero | faulty))
+    blind.search(hunt, np.flatnonzero(zero | faulty), blind.by_scores(hunt.problems))
     contest.withdraw(np.flatnonzero(zero | faulty))
     best.faulty[check_scores(hunt)] = True
 
 
 def check_scores(hunt: Hunt) -> np.ndarray:
-    """The survivors for which every wrong class had probability zero at every point tried."""
+    """Searches by labels where every wrong class had probability zero at every point tried.
+
+    Returns those that survive.
+    """
     flat = ~hunt.best.broken & (hunt.best.margin >= hunt.engine.widest_margin)
     hunt.findings["flat"] += int(flat.sum())
-    return np.flatnonzero(flat)
+    blind.search(hunt, np.flatnonzero(flat), blind.by_labels(hunt.problems)[-1:])
+    return np.flatnonzero(flat & ~hunt.best.broken)
 
 
 def distrust(hunt: Hunt, contest: Contest) -> None:
     """Hands every survivor to the search that needs no gradients."""
     rows = contest.survivors
     hunt.findings["misleading"] += len(rows)
-    hunt.attack(FALLBACK, rows)
+    blind.search(hunt, rows, blind.by_scores(hunt.problems))
     contest.withdraw(rows)
 
 

@@ -1,0 +1,184 @@
+"""CSV files, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+from pyarrow import csv as arrow_csv
+
+from advbench.data.examples import Data
+from advbench.data.tables import LABEL_NAMES, Column, table_data, typed_column
+from advbench.errors import InputError, first_line, plain
+
+MOST_BYTES = 2**30
+_SEPARATORS = "\t;|,"  # The comma comes last, since it also stands inside numbers.
+_LOOKED_AT = 100  # rows
+_BLANKS = pa.array(["", "?", "na", "n/a", "#n/a", "nan", "null"])
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+class _Layout(NamedTuple):
+    separator: str
+    header: list[str]
+    lines: int  # up to the end of the header
+
+
+def read_csv(path: Path, label: str | None, drop: Iterable[str]) -> Data:
+    try:
+        with pa.input_stream(str(path), compression="detect") as stream:
+            parts: list[bytes] = []
+            while part := stream.read(2**24):
+                parts.append(part)
+                if len(parts) << 24 > MOST_BYTES:
+                    raise InputError(f"{path} holds over 1 GiB of text. Split it, or use Parquet.")
+        content = b"".join(parts)
+        layout = _layout(content, path, label)
+        cells = _cells(content, layout, path)
+    except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
+        raise InputError(
+            f"Cannot read {path} ({first_line(error)}). Save it as CSV in UTF-8."
+        ) from None
+
+    def where(row: int) -> str:
+        filled = (line for line, cells in _rows(content, layout.separator) if line > layout.lines)
+        return f"Line {next(islice(filled, row, None), '?')} of {path}"
+
+    named = [(name, one) for name, one in zip(layout.header, cells, strict=True) if name]
+    comma = layout.separator != "," and _has_decimal_commas([one for _, one in named])
+    columns = [_column(name, one, comma, where) for name, one in named]
+    notes = [
+        f"Left out of {path.name}, as having no name: column {place + 1}."
+        for place, (name, one) in enumerate(zip(layout.header, cells, strict=True))
+        if not name and _any(compute.not_equal(one, ""))
+    ]
+    return table_data(columns, path.name, label, drop, notes)
+
+
+def _rows(content: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold something, each with the line on which it ends."""
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _layout(content: bytes, path: Path, label: str | None) -> _Layout:
+    """The separator is the one that splits most rows alike. Titles may stand above the header."""
+
+    def split(separator: str) -> tuple[int, str, Any]:
+        try:
+            rows = list(islice(_rows(content, separator), _LOOKED_AT))
+        except csv.Error:  # Under the wrong separator, a wide row is one overlong cell.
+            rows = []
+        widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+        return max(widths.values(), default=0), separator, rows
+
+    alike, separator, rows = max(map(split, _SEPARATORS), key=lambda found: found[0])
+    if alike < 2:
+        raise InputError(
+            f"{path} holds no table. Give a header and then one row per example, with commas, "
+            "semicolons or tabs between the cells."
+        )
+    filled = [sum(map(bool, cells)) for _, cells in rows]
+    wanted = LABEL_NAMES if label is None else (plain(label),)
+    wide = [row for row, count in zip(rows, filled, strict=True) if count > max(max(filled) / 2, 1)]
+    naming = (row for row in wide if any(plain(cell) in wanted for cell in row[1]))
+    for lines, header in (next(naming, None) or row for row in wide[:1]):
+        above = [cells for line, cells in wide if line < lines]
+        if not any(map(_looks_like_data, [header, *above])):
+            return _Layout(separator, header, lines)
+    raise InputError(
+        f"{path} does not start with a header. Add a first row that names each column."
+    )
+
+
+def _looks_like_data(cells: list[str]) -> bool:
+    """pandas names columns 0, 1, 2 and so on, which is no data."""
+    numbers = [cell for cell in cells if re.match(_NUMBER, cell.replace(",", "."))]
+    counting = len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
+    labelled = any(plain(cell) in LABEL_NAMES for cell in cells)
+    return 2 * len(numbers) > len(cells) and not counting and not labelled
+
+
+def _cells(content: bytes, layout: _Layout, path: Path) -> list[Any]:
+    """Each column's trimmed text, without the empty rows."""
+    names = list(map(str, range(len(layout.header))))
+    uneven = []
+
+    def skip(row: Any) -> str:
+        uneven.append(row.text.strip(layout.separator + ' \t"'))
+        return "error" if uneven[-1] else "skip"
+
+    above = re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n|$)){%d}" % layout.lines, content)
+    body = pa.py_buffer(content)[above.end() if above else 0 :]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(body),
+            arrow_csv.ReadOptions(column_names=names, block_size=2**24, use_threads=False),
+            arrow_csv.ParseOptions(
+                delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=skip
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        for line, cells in _rows(content, layout.separator) if any(uneven) else ():
+            if line > layout.lines and len(cells) != len(names):
+                raise InputError(
+                    f"Line {line} of {path} has {len(cells)} cell(s), but the header has "
+                    f"{len(names)}. Mend or remove that line."
+                ) from None
+        raise
+    columns = [compute.utf8_trim(column, ' \t\xa0"') for column in table.columns]
+    filled = np.zeros(len(table), bool)
+    for column in columns:
+        if not filled.all():
+            filled |= compute.not_equal(column, "").to_numpy()
+    return columns if filled.all() else [column.filter(filled) for column in columns]
+
+
+def _has_decimal_commas(columns: list[Any]) -> bool:
+    """Whether some number proves it. 1,234 does not."""
+    proof = r"^[+-]?(\d*,(\d{1,2}|\d{4,})([eE][+-]?\d+)?|(0|\d{4,}),\d+)$"
+    return any(_any(compute.match_substring_regex(column, proof)) for column in columns)
+
+
+def _column(name: str, cells: Any, comma: bool, where: Callable[[int], str]) -> Column:
+    """A column is numeric if most of its cells are numbers, and then all must be."""
+    # With decimal commas, a point may mark thousands: it is made unreadable.
+    text = (
+        compute.replace_substring(compute.replace_substring(cells, ".", "_"), ",", ".")
+        if comma
+        else cells
+    )
+    try:
+        return typed_column(name, text.cast(pa.float64()), where)
+    except pa.ArrowInvalid:
+        lowered = compute.utf8_lower(compute.replace_substring(text, "−", "-"))
+    blank = compute.is_in(lowered, _BLANKS)
+    for word, digit in (("true", "1"), ("false", "0")):
+        lowered = compute.if_else(compute.equal(lowered, word), digit, lowered)
+    odd = ~(compute.match_substring_regex(lowered, _NUMBER).to_numpy() | blank.to_numpy())
+    if not odd.any():
+        return typed_column(name, compute.if_else(blank, None, lowered).cast(pa.float64()), where)
+    numeric = compute.match_substring_regex(cells, r"^[^\pL]*\d[^\pL]*$").to_numpy()
+    if 2 * numeric.sum() <= len(cells) - compute.sum(blank).as_py():
+        return typed_column(name, compute.if_else(compute.equal(cells, ""), None, cells), where)
+    fault = (
+        f"{where(int(odd.argmax()))} has {cells[int(odd.argmax())].as_py()!r} for {name!r}. Write "
+        f"a plain number such as {'1234,5' if comma else '1234.5'}, with no unit and no mark "
+        "between thousands, or leave the column out with the drop option."
+    )
+    return Column(name, np.zeros(len(cells)), fault=fault)
+
+
+def _any(flags: Any) -> bool:
+    return bool(compute.any(flags).as_py())
