@@ -53,6 +53,8 @@ def read_csv(path: Path, label: str | None, drop: Iterable[str]) -> Data:
 
     named = [(name, one) for name, one in zip(layout.header, cells, strict=True) if name]
     comma = layout.separator != "," and _has_decimal_commas([one for _, one in named])
+    if layout.separator == ";" and not comma:
+        comma = _has_only_thousands_points([one for _, one in named])
     columns = [_column(name, one, comma, where) for name, one in named]
     notes = [
         f"Left out of {path.name}, as having no name: column {place + 1}."
@@ -149,6 +151,16 @@ def _has_decimal_commas(columns: list[Any]) -> bool:
     """Whether some number proves it. 1,234 does not."""
     proof = r"^[+-]?(\d*,(\d{1,2}|\d{4,})([eE][+-]?\d+)?|(0|\d{4,}),\d+)$"
     return any(_any(compute.match_substring_regex(column, proof)) for column in columns)
+
+
+def _has_only_thousands_points(columns: list[Any]) -> bool:
+    """Whether there are numbers such as 1.234, and none that proves the point a decimal one."""
+    pointed, grouped = (
+        sum(compute.sum(compute.match_substring_regex(one, form)).as_py() or 0 for one in columns)
+        for form in (r"^[+-]?\d*\.\d+([eE].*)?$", r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
+    )
+    whole = any(_any(compute.match_substring_regex(one, r"^[+-]?\d{2,3}$")) for one in columns)
+    return whole and pointed == grouped > 0
 
 
 def _column(name: str, cells: Any, comma: bool, where: Callable[[int], str]) -> Column:

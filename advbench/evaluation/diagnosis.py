@@ -52,7 +52,7 @@ def diagnose(engine: Engine, sample: Sample, labels: np.ndarray) -> Doubt | None
 
 _UNKNOWN = (
     "Check that the trained weights are loaded, and then the normalisation (mean and std), the "
-    "class order and the channel order."
+    "class order, and the order of the channels or columns."
 )
 
 

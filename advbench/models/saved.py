@@ -36,6 +36,7 @@ def save_model(model: Model, network: str, classes: int, training: Any, folder: 
         "input_shape": model.input_shape,
         "classes": classes,
         "class_names": model.class_names,
+        "feature_names": model.feature_names,
         "training": training,
     }
     write_weights(model, folder / WEIGHTS)
@@ -56,4 +57,5 @@ def load_saved(folder: Path) -> Model:
     network, shape, classes = fields
     model = outline(network, shape, classes, card.get("class_names"))
     model = with_weights(model, read_weights(folder / WEIGHTS), folder / WEIGHTS)
-    return replace(model, name=folder.resolve().name)
+    columns = card.get("feature_names")
+    return replace(model, name=folder.resolve().name, feature_names=columns and tuple(columns))

@@ -58,6 +58,7 @@ def train(
     shape, classes = inputs.shape, data.classes
     network = network or ("lenet" if len(shape) == 3 and min(shape[:2]) >= 16 else "mlp")
     model = replace(outline(network, shape, classes, data.class_names), name=f"{recipe} {network}")
+    model = replace(model, feature_names=inputs.feature_names)
     perturb = RECIPES[recipe](
         model, classes, None if threat is None else Threat.parse(threat, bounds)
     )

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from advbench import InputError, load_data
+from advbench import InputError, load_data, load_run
 
 CLEAN = "age,income,label\n31,1200.5,yes\n45,-0.25,no\n27,3,yes\n"
 VALUES, LABELS = [[31, 1200.5], [45, -0.25], [27, 3]], ["yes", "no", "yes"]
@@ -55,6 +56,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(text, tmp_path):
         (CLEAN.replace("-0.25", "12 kg"), r"Line 3 of .* '12 kg' for 'income'"),
         (CLEAN.replace("1200.5", '"1,200"'), r"Line 2 of .* '1,200'"),
         (SEMICOLONS.replace("1200.5", "1.200").replace("0.25", "0,25"), r"Line 2 of .* '1.200'"),
+        ("a;y\n980;0\n1.200;1\n", r"Line 3 of .* '1.200'"),
         (CLEAN.replace("-0.25", "1,2"), r"Line 3 of .* 4 cell"),
         (CLEAN.partition("\n")[2], "does not start with a header"),
         (CLEAN.replace("age", "class"), "could be in class or label"),
@@ -100,3 +102,12 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(bytes(2**25), 1))
     with pytest.raises(InputError, match="Split it"):
         load_data(tmp_path / "t.csv.gz")
+
+
+def test_a_trained_model_finds_its_columns_and_classes_by_name(command):
+    rows = [(a / 40, 1 - a % 7 / 7, "low" if a < 20 else "high") for a in range(40)]
+    Path("train.csv").write_text("a,b,label\n" + "\n".join("{},{},{}".format(*r) for r in rows))
+    Path("test.csv").write_text("label,B,id,A\nLOW,0.9,x,0.1\nlow,0.8,y,0")
+    assert command("train --data train.csv --epochs 60 --out net")[0] == 0
+    assert command("eval --model net --data test.csv --threat linf:0 --out run")[0] == 0
+    assert load_run("run").clean_accuracy == 1

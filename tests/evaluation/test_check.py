@@ -62,7 +62,7 @@ def test_the_check_sees_past_the_first_block_of_a_sorted_set(monkeypatch):
 
 
 def test_normalising_twice_is_found_well_above_chance():
-    model = advbench.from_jax(*trained("cifar10_resnet4b_adv")).normalised(0.2, 0.5)
+    model = advbench.from_jax(*trained("cifar10_resnet4b_adv")).normalised(0.5, 0.6)
     with pytest.raises(advbench.InputError, match=r"example\(s\)\. .*without mean and std"):
         advbench.evaluate(model, public_data("cifar10_test", 400), threat="linf:0")
 
