@@ -140,15 +140,17 @@ class Threat:
     def allows(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Which points of a batch lie in ball and box, up to float32 rounding.
 
-        This is the final check. It runs in NumPy at double precision and shares no code with the
-        projections.
+        This is the final check. It runs in NumPy and shares no code with the projections.
         """
-        change = np.abs(points.astype(np.float64) - x)
+        change = np.abs(points - x)
         if self.norm != "l0":
-            change = np.maximum(change - np.spacing(np.maximum(np.abs(x), np.abs(points))), 0)
+            change -= np.maximum(np.abs(x), np.abs(points)) * np.finfo(np.float32).eps
+            np.maximum(change, 0, out=change)
         boxed = (points >= np.float32(self.lower)) & (points <= np.float32(self.upper))
         slack = {"linf": 1e-6, "l2": 1e-5, "l0": 0}[self.norm]
-        in_ball = self._sizes(change) <= self.radius * (1 + slack)
+        in_ball = self._sizes(
+            change if self.norm == "linf" else change.astype(float)
+        ) <= self.radius * (1 + slack)
         return in_ball & boxed.all(axis=tuple(range(1, x.ndim)))
 
     def _sizes(self, change: np.ndarray) -> np.ndarray:

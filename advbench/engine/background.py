@@ -10,10 +10,15 @@ import jax
 from advbench.engine.layout import platform
 
 
-def compiled(method: Callable[..., Any], static: Any, *arguments: Any) -> Callable[..., Any]:
-    """`method(static, *arguments)`, compiled in the background for arguments of these shapes."""
+def compiled(
+    method: Callable[..., Any], static: Any, *arguments: Any, in_place: bool = False
+) -> Callable[..., Any]:
+    """`method(static, *arguments)`, compiled in the background for arguments of these shapes.
+
+    With `in_place`, the result takes over the memory of the first argument.
+    """
     leaves, structure = jax.tree.flatten(arguments)
-    future = _compile(method, static, structure, tuple(map(shape_of, leaves)))
+    future = _compile(method, static, structure, tuple(map(shape_of, leaves)), in_place)
     return lambda *arguments: future.result()(*arguments)
 
 
@@ -22,8 +27,9 @@ def shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
 
 
 @lru_cache(maxsize=256)
-def _compile(method: Any, static: Any, structure: Any, shapes: Any) -> Future[Any]:
-    lowered = jax.jit(partial(method, static)).lower(*jax.tree.unflatten(structure, shapes))
+def _compile(method: Any, static: Any, structure: Any, shapes: Any, in_place: bool) -> Future[Any]:
+    jitted = jax.jit(partial(method, static), donate_argnums=(0,) if in_place else ())
+    lowered = jitted.lower(*jax.tree.unflatten(structure, shapes))
     return _compilers().submit(lowered.compile, _options())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from advbench.attacks.base import Problem
 from advbench.engine.background import compiled, shape_of
-from advbench.engine.host import Advance, through_host
+from advbench.engine.host import BLANK, Advance, through_host
 from advbench.engine.lane import Machine
 from advbench.engine.step import Program, Rules, Slots
 
@@ -20,7 +20,9 @@ def build_machine(program: Program, params: Any, job: Problem, rows: int, most: 
     There are never more than `most` slots.
     """
     leaves, structure = jax.tree.flatten(job)
-    one, points, objective = _shapes(program, structure, tuple(map(shape_of, leaves)))
+    one, points, objective = _shapes(
+        Program(program.attack, BLANK), structure, tuple(map(shape_of, leaves))
+    )
     count = min(max(rows // (points * program.draws), 1), most)
     empty, problems = jax.tree.map(
         lambda leaf: np.zeros((count, *leaf.shape[1:]), leaf.dtype), (one, job)

@@ -56,8 +56,7 @@ class Engine:
             function, anatomy = examine(function, params, shape)
             self.blocks_gradients = anatomy is not None and anatomy.blocks_gradients
             self.outputs = "probabilities" if function.unwrapped else None
-            if anatomy is not None and not function.traceable:
-                self._search_rows += 2  # Examining it took a pass.
+            self._search_rows += anatomy.rows if anatomy else 0
             self.layout = choose_layout(
                 anatomy, function.traceable, math.prod(shape), examples, batch_size
             )
@@ -168,6 +167,7 @@ class Engine:
         predictor, layout = self._predictor, self.layout
         program = Program(attack, predictor.function, self.draws, layout.steps_per_call)
         most = math.ceil((expected or self.examples) / layout.lanes)
+        most = most if jobs.plan is None else min(most, layout.wave)
         job = jobs.take(np.arange(1))
         rows = layout.rows if attack.needs == "gradients" else layout.forward_rows
         key = program, most, jax.tree.structure(job)

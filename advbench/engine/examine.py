@@ -24,7 +24,8 @@ def examine(
     """Looks inside the model, if that can be done, and returns the function to use from now on."""
     if function.traceable:
         return _trace(function, params, shape)
-    host, anatomy = function.apply.examine(params, np.zeros((2, *shape), np.float32))
+    x = np.random.default_rng(0).random((2, *shape), np.float32)
+    host, anatomy = function.apply.examine(params, x)
     outputs = "logits" if host.unwrapped or anatomy is not None else function.outputs
     return replace(function, apply=host, unwrapped=host.unwrapped, outputs=outputs), anatomy
 

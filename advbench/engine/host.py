@@ -1,18 +1,20 @@
 """The same step for a model that the host calls. It sees the active slots only."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from advbench.attacks.base import Problem
 from advbench.engine.background import compiled
 from advbench.engine.step import Program, Rules, Slots
-from advbench.limits import Anchor
 from advbench.models.model import Function, unpack
 
+BLANK = Function(None, traceable=False)  # for cache keys, which must not keep a model alive
 Advance = Callable[[Slots, Problem, Rules], tuple[Slots, int]]
 
 
@@ -27,33 +29,35 @@ def through_host(
     """`objective` is the shape of what the attack differentiates at each point."""
     function, draws, slots = program.function, program.draws, len(empty.active)
     # The compiled parts depend on nothing but the kind of outputs, so host models share them.
-    parts = replace(program, function=Function(None, False, function.outputs))
-    logits = np.zeros((slots, points, problems.logits.shape[1]), np.float32)
+    parts = replace(program, function=replace(BLANK, outputs=function.outputs))
+    logits = np.zeros((slots, points, draws, problems.logits.shape[1]), np.float32)
     gradients = None
     if program.attack.needs == "gradients":
-        gradients = np.zeros((slots, points, *objective, *problems.x.shape[1:]), np.float32)
+        gradients = [np.zeros((slots, points, draws, *problems.x.shape[1:]), np.float32)]
+        gradients *= math.prod(objective)
         scores = np.zeros((slots, points, draws, function.columns), np.float32)
         differentiate = compiled(_cotangents, parts, empty, problems, scores)
     ask = compiled(_ask, parts, empty, problems)
-    tell = compiled(Program.tell, parts, empty, problems, Rules(), logits, gradients)
+    tell = compiled(_tell, parts, empty, problems, Rules(), logits, gradients, in_place=True)
 
     def advance(state: Slots, problems: Problem, rules: Rules) -> tuple[Slots, int]:
         active = np.array(state.active)
+        rows = slice(None) if active.all() else active  # A full lane needs no copies.
 
-        def spread(rows: np.ndarray) -> np.ndarray:
+        def spread(values: np.ndarray) -> np.ndarray:
             """From one row per pass to `[slots, points, draws, ...]`."""
-            full = np.zeros((slots, points, draws, *rows.shape[1:]), np.float32)
-            full[active] = rows.reshape(-1, *full.shape[1:])
+            values = values.astype(np.float32, copy=False).reshape(
+                -1, points, draws, *values.shape[1:]
+            )
+            if len(values) == slots:
+                return values
+            full = np.zeros((slots, *values.shape[1:]), np.float32)
+            full[active] = values
             return full
 
-        asked, relaxation = jax.tree.map(
-            lambda leaf: np.asarray(leaf)[active], ask(state, problems)
-        )
-        if problems.anchor is not None:
-            asked = Anchor(*(np.asarray(leaf)[active, None] for leaf in problems.anchor)).place(
-                asked
-            )
-        x = asked.reshape(-1, *asked.shape[2:]).repeat(draws, axis=0)
+        asked, relaxation = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], ask(state, problems))
+        x = asked.reshape(-1, *asked.shape[2:])
+        x = x.repeat(draws, axis=0) if draws > 1 else x
         found = None
         if gradients is None:
             raw = function.as_arrays(unpack(function.apply.search(params, x))[0], None, len(x))[0]
@@ -61,18 +65,26 @@ def through_host(
             relaxation = jax.tree.map(lambda leaf: leaf.repeat(points * draws), relaxation)
             raw, pull_back = function.apply.pull(params, x, relaxation)
             raw = raw.reshape(len(x), -1)
-            cotangents = np.asarray(differentiate(state, problems, spread(raw)))[:, active]
-            each = [spread(pull_back(one.reshape(raw.shape))).sum(axis=2) for one in cotangents]
-            found = np.stack(each, axis=2).reshape(gradients.shape)
-        return tell(state, problems, rules, spread(function.logits(raw)).mean(axis=2), found), len(
-            x
-        )
+            cotangents = np.asarray(differentiate(state, problems, spread(raw)))[:, rows]
+            found = [spread(pull_back(one.reshape(raw.shape))) for one in cotangents]
+        return tell(state, problems, rules, spread(function.logits(raw)), found), len(x)
 
     return advance
 
 
 def _ask(program: Program, slots: Slots, problems: Problem) -> Any:
-    return program.ask(slots, problems), jax.vmap(program.attack.relaxation)(slots.state, problems)
+    points = program.placed(slots, problems)
+    return points, jax.vmap(program.attack.relaxation)(slots.state, problems)
+
+
+def _tell(
+    program: Program, slots: Slots, problems: Problem, rules: Rules, logits: Any, gradients: Any
+) -> Slots:
+    """Takes the answers draw by draw, and one gradient for each entry of the objective."""
+    if gradients is not None:
+        each = [one.sum(axis=2) for one in gradients]
+        gradients = each[0] if len(each) == 1 else jnp.stack(each, axis=2)
+    return program.tell(slots, problems, rules, logits.mean(axis=2), gradients)
 
 
 def _cotangents(program: Program, slots: Slots, problems: Problem, scores: Any) -> Any:

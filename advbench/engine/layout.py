@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     rows: int  # rows per call of the model
     forward_rows: int  # the same for an attack without gradients, which keeps no activations
     steps_per_call: int
+    wave: int  # the most slots for a strategy's planned jobs, which come a few at a time
     rounding: float  # how far the search's logits may be from the final check's, relatively
 
 
@@ -30,14 +31,18 @@ def choose_layout(
     """
     # Of any other model nothing is known, but that a call often costs more than a small row.
     lanes, rows, steps, rounding = 1, _power_of_two(2**18 / features, 16, 2048), 1, 1e-5
+    wave = examples
     if anatomy is not None and anatomy.platform != "cpu":
         rows, rounding = _power_of_two(4e8 / anatomy.activations, 8, 1024), 5e-3
         steps = 8 if traceable else 1
     elif anatomy is not None and traceable:
         lanes, rows = min(_cores(), 4), _power_of_two(1e6 / anatomy.activations, 4, 32)
     elif anatomy is not None:
-        rows = _power_of_two(8e6 / anatomy.activations, 4, 128)
-    return Layout(min(lanes, examples), batch_size or rows, batch_size or 2 * rows, steps, rounding)
+        rows = _power_of_two(8e6 / anatomy.activations, 4, 512)
+        wave = min(rows, 128)
+    return Layout(
+        min(lanes, examples), batch_size or rows, batch_size or 2 * rows, steps, wave, rounding
+    )
 
 
 @cache

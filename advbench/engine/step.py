@@ -63,9 +63,10 @@ class Program:
         """Starts the `fresh` slots anew. `problems` comes back as arrays on the device."""
         return jax.vmap(_choose)(fresh, self.start(problems), slots), problems
 
-    def ask(self, slots: Slots, problems: Problem) -> Array:
-        """The points to evaluate, `[slots, points, *shape]`."""
-        return jax.vmap(self.attack.ask)(slots.state, problems)
+    def placed(self, slots: Slots, problems: Problem) -> Array:
+        """The points to evaluate, as the model takes them: `[slots, points, *shape]`."""
+        points = jax.vmap(self.attack.ask)(slots.state, problems)
+        return jax.vmap(jax.vmap(Problem.placed, (None, 0)))(problems, points)
 
     def tell(
         self, slots: Slots, problems: Problem, rules: Rules, logits: Array, gradients: Any = None
@@ -89,7 +90,7 @@ class Program:
         return jax.vmap(per_point)(logits, slots.state, problems)
 
     def _evaluate(self, slots: Slots, problems: Problem, params: Any) -> tuple[Array, Any]:
-        points = jax.vmap(Problem.placed)(problems, self.ask(slots, problems))
+        points = self.placed(slots, problems)
         logits_at = self._model(slots, problems, params, points.shape[1])
         if self.attack.needs != "gradients":
             return logits_at(points), None

@@ -20,6 +20,7 @@ class Anatomy(NamedTuple):
     activations: int  # values that its convolutions and products give for one row
     blocks_gradients: bool  # it rounds, or stops gradients
     platform: str
+    rows: int = 0  # that went through the model to find this out
 
 
 class Host:
@@ -49,7 +50,7 @@ class Host:
         raise NotImplementedError
 
     def examine(self, params: Any, x: np.ndarray) -> tuple["Host", Anatomy | None]:
-        """The fastest way to call it on such inputs. An anatomy costs one pass over `x`."""
+        """The fastest way to call it on such inputs."""
         return self, None
 
     def decoding(self, table: Table) -> "Host | None":

@@ -4,7 +4,7 @@ import copy
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from advbench.errors import InputError, unknown
 from advbench.models.host import Anatomy, Host, PullBack
 from advbench.models.model import unpack
+from advbench.models.pytorch_faster import faster_copy
 from advbench.models.pytorch_rules import Watcher
 from advbench.models.rewrite import Relaxation
 
@@ -96,6 +97,8 @@ class Torch(Host):
     transposes: bool = True  # the module takes images channels-first
     channels_last: bool = True  # in memory, which is faster; `Tensor.view` can forbid it
     ends_in_softmax: bool = False
+    edits: bool = True  # its input, in place, which autograd allows only on a copy
+    faster: torch.nn.Module | None = field(default=None, repr=False)
 
     @property
     def differentiable(self) -> bool:
@@ -133,8 +136,7 @@ class Torch(Host):
     ) -> tuple[np.ndarray, PullBack]:
         with torch.enable_grad():
             tensor = self._tensor(module, x).requires_grad_()
-            # The clone lets a module edit its input in place.
-            scores = self._scores(module, tensor.clone(), relaxation)
+            scores = self._scores(module, tensor.clone() if self.edits else tensor, relaxation)
 
         def pull_back(cotangent: np.ndarray) -> np.ndarray:
             if not scores.requires_grad:
@@ -159,8 +161,15 @@ class Torch(Host):
                 return replace(self, channels_last=False).examine(module, x)
             raise
         activations = (watcher.activations + x.size) // len(x)
-        anatomy = Anatomy(activations, watcher.blocked, tensor.device.type)
-        return replace(self, ends_in_softmax=watcher.unwrapped), anatomy
+        rows = [len(x)]
+
+        def run(module: torch.nn.Module) -> torch.Tensor:
+            rows.append(len(x))
+            return self._watch(module, self._tensor(module, x))[0]
+
+        faster, edits = faster_copy(module, run), tensor._version > 0
+        anatomy = Anatomy(activations, watcher.blocked, tensor.device.type, sum(rows))
+        return replace(self, ends_in_softmax=watcher.unwrapped, edits=edits, faster=faster), anatomy
 
     def _tensor(self, module: torch.nn.Module, x: np.ndarray) -> torch.Tensor:
         weights = (weight for weight in module.parameters() if weight.is_floating_point())
@@ -172,6 +181,7 @@ class Torch(Host):
     def _scores(
         self, module: torch.nn.Module, tensor: torch.Tensor, relaxation: Relaxation | None
     ) -> torch.Tensor:
+        module = module if self.faster is None else self.faster
         if relaxation is None and not self.ends_in_softmax:  # Watching costs time.
             return unpack(module(tensor))[0]
         return self._watch(module, tensor, relaxation)[0]

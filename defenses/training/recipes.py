@@ -44,7 +44,7 @@ def adversarial(model: Model, classes: int, threat: Threat | None) -> Recipe:
     if threat is None or threat.norm not in PGD.norms:
         raise InputError("Adversarial training needs an linf or l2 threat, such as linf:8/255.")
     program = Program(PGD(steps=ATTACK_STEPS), model.function)
-    start, step, ask = jax.jit(program.start), jax.jit(program.step), jax.jit(program.ask)
+    start, step, ask = jax.jit(program.start), jax.jit(program.step), jax.jit(program.placed)
 
     def perturb(params: Any, batch: Batch) -> Any:
         now = replace(threat, radius=threat.radius * min(4 * batch.progress, 1))

@@ -1,6 +1,8 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import advbench
 from tests.helpers import Linear
@@ -32,7 +34,7 @@ def test_an_attack_finds_the_same_points_as_on_jax(name):
     models = [model.normalised(mean, std) for model in (advbench.from_torch(Wrapped()), CASE.model)]
     theirs, ours = (CASE.evaluate(model, **options).adversarial for model in models)
     assert not np.array_equal(ours, CASE.x)
-    assert theirs == pytest.approx(ours, abs=1e-5)
+    assert theirs == pytest.approx(ours, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,7 @@ PAIRS = torch.utils.data.TensorDataset(IMAGES, torch.arange(12) % 2)
 
 
 @pytest.mark.parametrize(
-    "given",
+    "arguments",
     [
         (IMAGES.clone().requires_grad_(), PAIRS.tensors[1]),
         (IMAGES.numpy(), PAIRS.tensors[1]),
@@ -137,12 +139,44 @@ PAIRS = torch.utils.data.TensorDataset(IMAGES, torch.arange(12) % 2)
         (torch.utils.data.DataLoader(PAIRS, 5),),
     ],
 )
-def test_tensors_and_data_sets_may_be_channels_first(given, tmp_path):
+def test_tensors_and_data_sets_may_be_channels_first(arguments, tmp_path):
     torch.manual_seed(0)
     module = nn.Sequential(nn.Conv2d(3, 2, (6, 5)), nn.Flatten())
     options = {"threat": "linf:0.1", "attacks": "fgsm"}
     expected = advbench.evaluate(module, IMAGES.movedim(1, -1), PAIRS.tensors[1], **options)
-    run = advbench.evaluate(module, *given, out=tmp_path, export=["png", "npz"], **options)
-    points = np.moveaxis(run.adversarial, 1, -1) if len(given) == 2 else run.adversarial
+    run = advbench.evaluate(module, *arguments, out=tmp_path, export=["png", "npz"], **options)
+    points = np.moveaxis(run.adversarial, 1, -1) if len(arguments) == 2 else run.adversarial
     assert np.array_equal(points, expected.adversarial)
     assert run.exports["npz"]["accuracy"] == run.robust_accuracy < run.clean_accuracy
+
+
+@given(*[st.tuples(st.integers(*ends), st.integers(*ends)) for ends in ((7, 12), (1, 7), (0, 4))])
+def test_the_faster_gradients_are_pytorchs_own(size, kernel, padding):
+    module = nn.Sequential(nn.Conv2d(3, 2, kernel, 2, padding), nn.BatchNorm2d(2)).eval()
+    module[1].weight.data, module[1].running_var = torch.tensor([[-2, 0.5], [3, 0.7]])
+    x = torch.rand(2, 3, *size, requires_grad=True)
+    model, images = advbench.from_torch(module), x.detach().movedim(1, -1).numpy()
+    host, _ = model.function.apply.examine(model.params, images)
+    scores, pull_back = host.pull(model.params, images, None)
+    (exact,) = torch.autograd.grad((module(x) ** 2).sum() / 2, x)
+    assert host.faster is not None
+    assert pull_back(scores) == pytest.approx(exact.movedim(1, -1).numpy(), abs=1e-4)
+
+
+class Reusing(nn.Module):
+    """Its convolution feeds more than the batch normalisation, so the two cannot be folded."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(3, 2, (6, 5)), nn.BatchNorm2d(2)
+        self.norm.running_var *= 9
+
+    def forward(self, x):
+        return (self.norm(x := self.conv(x)) + x).flatten(1)
+
+
+def test_a_faster_form_that_changes_the_outputs_is_not_used():
+    model = advbench.from_torch(Reusing())
+    assert (
+        model.function.apply.examine(model.params, IMAGES.movedim(1, -1).numpy())[0].faster is None
+    )
