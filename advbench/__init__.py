@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from advbench.models.loading import load_model as load_model
     from advbench.store.files import load_run as load_run
     from advbench.store.results import Run as Run
+    from advbench.studies.fooling import fooling_images as fooling_images
+    from advbench.studies.matrix import transfer_matrix as transfer_matrix
     from advbench.studies.photo import attack_photo as attack_photo
     from advbench.studies.train import train as train
 
@@ -29,6 +31,7 @@ _HOMES = {
     "Run": "store.results",
     "attack_photo": "studies.photo",
     "evaluate": "evaluation",
+    "fooling_images": "studies.fooling",
     "from_flax": "models",
     "from_function": "models",
     "from_jax": "models",
@@ -39,6 +42,7 @@ _HOMES = {
     "load_data": "data",
     "load_run": "store.files",
     "train": "studies.train",
+    "transfer_matrix": "studies.matrix",
 }
 __all__ = list(_HOMES)
 

@@ -23,8 +23,9 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _Training(_Table):
-    data: str
+class _Settings(_Table):
+    first: int | None = None
+    seed: int | None = None
     recipe: str | None = None
     threat: str | None = None
     network: str | None = None
@@ -33,16 +34,33 @@ class _Training(_Table):
     learning_rate: float | None = None
 
 
-class _Config(_Table):
+class _Training(_Settings):
     data: str
-    threat: str
+
+
+class _Loading(_Table):
     model: str | None = None
-    train: _Training | None = None
-    attacks: Names | None = None
     weights: str | None = None
     mean: Numbers | None = None
     std: Numbers | None = None
     features: str | None = None
+
+
+class _Model(_Settings, _Loading):
+    data: str | None = None
+
+
+class _Run(_Table):
+    threat: str | None = None
+    attacks: Names | None = None
+    target: int | str | None = None
+
+
+class _Config(_Run, _Loading):
+    data: str
+    train: _Training | None = None
+    runs: dict[str, _Run] | None = None
+    models: dict[str, _Model] | None = None
     classes: Keys | None = None
     size: int | str | list[int] | None = None
     crop: float | None = None
@@ -50,7 +68,8 @@ class _Config(_Table):
     drop: Names | None = None
     limit: int | None = None
     first: int | None = None
-    target: int | str | None = None
+    every_target: bool | None = None
+    surrogates: Names | None = None
     fit_data: str | None = None
     outliers: Names | None = None
     bounds: list[float | str] | None = None
@@ -70,10 +89,13 @@ def shipped_configs() -> dict[str, Path]:
     }
 
 
-def read_config(source: str | Path) -> dict[str, Any]:
+def read_config(
+    source: str | Path, data: str | None = None, train_data: str | None = None
+) -> dict[str, Any]:
     """The arguments of a `Study`, from a file or from the name of a shipped config.
 
-    A path in it is taken from the config's folder if it exists there.
+    A path in it is taken from the config's folder if it exists there. `data` and `train_data`
+    replace the config's.
     """
     path = Path(source).expanduser()
     if not path.is_file():
@@ -96,19 +118,25 @@ def read_config(source: str | Path) -> dict[str, Any]:
     except ValidationError as error:
         raise InputError(f"{source}: {_explain(error, table)}") from None
     _anchor(config, path.parent)
-    _anchor(config.get("train", {}), path.parent)
-    return config
+    for inner in (config.get("train", {}), *config.get("models", {}).values()):
+        _anchor(inner, path.parent)
+    if train_data is not None:
+        config["train"] = config.get("train", {}) | {"data": train_data}
+    return config if data is None else config | {"data": data}
 
 
 def _explain(error: ValidationError, table: dict[str, Any]) -> str:
     # A mistyped key also leaves the right one missing, so it goes first.
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    inside = fault["loc"][0] == "train" and len(fault["loc"]) > 1
-    key, place = fault["loc"][inside], " in [train]" if inside else ""
+    path = fault["loc"]
+    depth = min({"train": 1, "runs": 2, "models": 2}.get(str(path[0]), 0), len(path) - 1)
+    key, title = path[depth], ".".join(map(str, path[:depth]))
+    place = f" in [{title}]" if depth else ""
     if fault["type"] == "extra_forbidden":
-        if inside and key in _Config.model_fields:
-            return f"The key {key!r} is no setting of training. Move it above [train]."
-        return str(unknown(f"key{place}", key, (_Training if inside else _Config).model_fields))
+        if depth and key in _Config.model_fields:
+            return f"The key {key!r} is no setting of that table. Move it above [{title}]."
+        kinds: dict[Any, type[_Table]] = {"train": _Training, "runs": _Run, "models": _Model}
+        return str(unknown(f"key{place}", key, (kinds[path[0]] if depth else _Config).model_fields))
     if fault["type"] == "missing":
         for name, inner in table.items():
             if isinstance(inner, dict) and key in inner and name != "train":
@@ -129,5 +157,5 @@ def _anchor(table: dict[str, Any], folder: Path) -> None:
 
     for key in table.keys() & {"model", "weights", "data", "fit_data"}:
         table[key] = anchored(table[key])
-    if "outliers" in table:
-        table["outliers"] = list(map(anchored, table["outliers"]))
+    for key in table.keys() & {"outliers", "surrogates"}:
+        table[key] = list(map(anchored, table[key]))

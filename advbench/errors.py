@@ -6,8 +6,6 @@ from fractions import Fraction
 from importlib.util import find_spec
 from numbers import Integral
 
-_MODULES = {"scikit-learn": "sklearn"}
-
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the remedy."""
@@ -56,8 +54,7 @@ def require_packages(purpose: str, *packages: str) -> None:
 
 
 def missing_packages(*packages: str) -> str:
-    modules = {package: _MODULES.get(package, package.replace("-", "_")) for package in packages}
-    return " ".join(package for package, module in modules.items() if not find_spec(module))
+    return " ".join(package for package in packages if not find_spec(package.replace("-", "_")))
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

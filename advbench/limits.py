@@ -23,6 +23,9 @@ class Anchor(NamedTuple):
     def place(self, move: Any) -> Any:
         return (self.x + self.unit * move).clip(self.lower, self.upper)
 
+    def place_all(self, moves: np.ndarray) -> np.ndarray:
+        return self.place(moves)
+
 
 @dataclass(frozen=True, eq=False)
 class Limits(Threat):

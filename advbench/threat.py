@@ -1,6 +1,7 @@
 """What the attacker may do: a norm ball around each input, inside a box of valid values."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax import Array, lax
 
 from advbench.errors import InputError, parse_number
 
-_ORDERS = {"linf": np.inf, "l2": 2, "l0": 0}
+_ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
 NORMS = tuple(_ORDERS)
 
 
@@ -30,13 +31,16 @@ class Threat:
 
     @staticmethod
     def parse(text: str, bounds: tuple[float, float] = (0, 1)) -> "Threat":
-        """Reads `linf:8/255`, `l2:0.5`, `l0:40` (features) or `linf:5%` (of the range)."""
+        """Reads `linf:8/255`, `l2:0.5`, `l1:12`, `l0:40` or `linf:5%` (of the range)."""
         lower, upper = checked_bounds(bounds)
         norm, colon, size = (part.strip() for part in str(text).lower().partition(":"))
         if not colon:
             raise InputError(f"Write the threat as NORM:RADIUS, as in linf:8/255, not {text!r}.")
         if norm not in NORMS:
-            raise InputError(f"Unknown norm {norm!r}. Choose from: {', '.join(NORMS)}.")
+            raise InputError(
+                f"Unknown norm {norm!r}. Choose from: {', '.join(NORMS)}. An evaluation also takes "
+                "the threats spatial and patch."
+            )
         if is_relative(size) and norm == "l0":
             raise InputError(f"An l0 radius counts features: give a whole number, not {size}.")
         radius = parse_number("The radius", size.removesuffix("%"))
@@ -61,6 +65,10 @@ class Threat:
         """A batch as attacks see it: the inputs, a threat each, and what maps their points back."""
         return x, jax.tree.map(lambda value: np.full(len(x), value, np.float32), self), None
 
+    def columns(self, moves: np.ndarray) -> dict[str, np.ndarray]:
+        """Further columns of results, from the points as attacks see them."""
+        return {}
+
     def into_box(self, point: Array) -> Array:
         return jnp.clip(point, self.lower, self.upper)
 
@@ -73,6 +81,10 @@ class Threat:
         reach = self.clamp(self.upper - self.lower)
         return jnp.maximum(x - reach, self.lower), jnp.minimum(x + reach, self.upper)
 
+    def room(self, point: Array, direction: Array) -> Array:
+        """How far each feature can go that way inside the box."""
+        return jnp.where(direction > 0, self.upper - point, point - self.lower)
+
     def contains(self, x: Array, point: Array) -> Array:
         """Whether a point of the box lies in the ball."""
         return self.size(point - x) <= self.radius
@@ -84,6 +96,10 @@ class Threat:
         boxed = self.into_box(point)
         if self.norm == "l0":
             return jnp.where(self._largest((point - x) ** 2 - (point - boxed) ** 2), boxed, x)
+        if self.norm == "l1":
+            wanted, room = jnp.abs(point - x), jnp.abs(boxed - x)
+            move = self._filled(lambda cut: jnp.clip(wanted - cut, 0, room), wanted.max())
+            return self.into_box(x + jnp.sign(point - x) * move)
         return self._along(x, point - x, boxed - x, longest=1.0)
 
     def furthest(self, x: Array, direction: Array) -> Array:
@@ -94,10 +110,17 @@ class Threat:
             return corner
         if self.norm == "l0":
             return jnp.where(self._largest(direction * (corner - x)), corner, x)
+        if self.norm == "l1":
+            worth, room = jnp.abs(direction), jnp.abs(corner - x)
+            move = self._filled(lambda cut: jnp.where(worth > cut, room, 0), worth.max())
+            return self.into_box(x + jnp.sign(direction) * move)
         return self._along(x, self.steepest(direction), corner - x, longest=1e30)
 
     def steepest(self, gradient: Array) -> Array:
-        """The step of norm 1 that gains most along `gradient`, however small that is."""
+        """The step of norm 1 that gains most along `gradient`, however small that is.
+
+        Under ℓ1 and ℓ0 that would move one feature, so the ℓ2 step stands in.
+        """
         if self.norm == "linf":
             return jnp.sign(gradient)
         scaled = gradient / jnp.maximum(jnp.abs(gradient).max(), 1e-37)
@@ -116,7 +139,7 @@ class Threat:
 
     def even_share(self, features: Any) -> Any:
         """How far each feature moves in a step of norm 1 that moves them all alike."""
-        return features ** (-1 / _ORDERS[self.norm])
+        return features ** (-1 / (_ORDERS[self.norm] or 1))
 
     def shortest(self, point: Array, normal: Array, gain: Array) -> Array:
         """The shortest move d inside the box with normal·d = gain, or the nearest to that.
@@ -124,7 +147,7 @@ class Threat:
         It ignores the ball. As in `_along`, Newton's method approaches the length from below.
         """
         normal, gain = normal * jnp.sign(gain), jnp.abs(gain)
-        room = jnp.where(normal > 0, self.upper - point, point - self.lower)
+        room = self.room(point, normal)
         weight, pace, length = jnp.abs(normal), jnp.abs(self.steepest(normal)), jnp.zeros_like(gain)
         for _ in range(6):
             stopped = length * pace >= room
@@ -132,6 +155,23 @@ class Threat:
             moving = jnp.where(stopped, 0, weight * pace).sum()
             length = jnp.clip(left / jnp.maximum(moving, 1e-30), length, 1e30)
         return jnp.sign(normal) * jnp.minimum(length * pace, room)
+
+    def linear_distance(self, x: Array, gradient: Array, fall: Array) -> Array:
+        """How far a linear function needs to fall by that much. Only ℓ1 and ℓ0 mind the box."""
+        if self.norm in ("linf", "l2"):
+            return fall / self.fall_rate(x, gradient)
+        gains = jnp.abs(gradient) * self.room(x, -gradient)
+        worth = gains if self.norm == "l0" else jnp.abs(gradient)
+        used = Threat("l1", fall)._filled(lambda cut: jnp.where(worth > cut, gains, 0), worth.max())
+        size, reached = (used / jnp.maximum(worth, 1e-30)).sum(), used.sum()
+        return jnp.where(reached > 0, size * fall / reached, 1e30)
+
+    def fall_rate(self, point: Array, gradient: Array) -> Array:
+        """How fast a function can fall with distance: the dual norm, where there is room."""
+        room = self.room(point, -gradient)
+        slope = jnp.abs(gradient) * (room if self.norm == "l0" else room > 0)
+        order = {"linf": 1, "l2": 2}.get(self.norm, np.inf)
+        return jnp.maximum(jnp.linalg.norm(slope.ravel(), order), 1e-30)
 
     def distance(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The size of each perturbation in a batch."""
@@ -147,7 +187,7 @@ class Threat:
             change -= np.maximum(np.abs(x), np.abs(points)) * np.finfo(np.float32).eps
             np.maximum(change, 0, out=change)
         boxed = (points >= np.float32(self.lower)) & (points <= np.float32(self.upper))
-        slack = {"linf": 1e-6, "l2": 1e-5, "l0": 0}[self.norm]
+        slack = {"linf": 1e-6, "l2": 1e-5, "l1": 1e-5, "l0": 0}[self.norm]
         in_ball = self._sizes(
             change if self.norm == "linf" else change.astype(float)
         ) <= self.radius * (1 + slack)
@@ -172,6 +212,18 @@ class Threat:
             square = jnp.maximum(square, left / jnp.maximum(moving, 1e-30))
         length = jnp.minimum(jnp.sqrt(square), longest) * jnp.abs(direction)
         return self.into_box(x + jnp.sign(direction) * jnp.minimum(length, jnp.abs(room)))
+
+    def _filled(self, moves: Callable[[Array], Array], highest: Array) -> Array:
+        """`moves(cut)`, which falls to 0 at `highest`, at the cut where it fills the ℓ1 ball."""
+
+        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            over = moves(middle).sum() > self.radius
+            return jnp.where(over, middle, ends[0]), jnp.where(over, ends[1], middle)
+
+        more, less = map(moves, lax.fori_loop(0, 12, halve, (0 * highest, highest)))
+        share = (self.radius - less.sum()) / jnp.maximum((more - less).sum(), 1e-30)
+        return less + jnp.clip(share, 0, 1) * (more - less)
 
     def _largest(self, gain: Array) -> Array:
         """Marks the `radius` features of greatest gain; earlier features win ties."""

@@ -10,7 +10,6 @@ from jax import Array
 
 from advbench.errors import InputError
 from advbench.goal import Goal, split_logits
-from advbench.limits import Anchor
 from advbench.models.rewrite import Relaxation
 from advbench.threat import Threat
 
@@ -35,11 +34,19 @@ class Problem(NamedTuple):
     seed: Any  # [2], from which the example's keys derive
     round: Any  # which restart this is
     plan: Any = None  # whatever a strategy hands to its own attack
-    anchor: Anchor | None = None  # if `x` and `threat` are in units of each feature's budget
+    anchor: Any = None  # an `Anchor` or a `Pose`, if `x` and `threat` are in their terms
 
-    def placed(self, points: Any) -> Any:
-        """An attack's points as the model takes them."""
-        return points if self.anchor is None else self.anchor.place(points)
+    def place(self, point: Array) -> Array:
+        """One point of an attack as the model takes it."""
+        return point if self.anchor is None else self.anchor.place(point)
+
+    def placed(self, points: np.ndarray) -> np.ndarray:
+        """The same for a batch, in NumPy."""
+        return points if self.anchor is None else self.anchor.place_all(points)
+
+    @property
+    def original(self) -> Any:
+        return self.x if self.anchor is None else self.anchor.x
 
     def take(self, rows: np.ndarray) -> "Problem":
         return jax.tree.map(lambda leaf: leaf[rows], self)
@@ -62,6 +69,7 @@ class Answer(NamedTuple):
     step: Array  # answers before this one
     logits: Array  # [points, classes]
     gradients: Any  # [points, *objective's shape, *shape], always finite; None for a black box
+    doubt: Any = 0.0  # a margin must be below minus this to count, for rounding and noise
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,8 @@ class Method:
     needs: ClassVar[str] = "gradients"  # or "scores", or "labels"
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
     can_target: ClassVar[bool] = True
+    minimises: ClassVar[bool] = False  # seeks each example's smallest break, whatever the radius
+    uses_surrogates: ClassVar[bool] = False
 
     def work(self, problems: Problem, offers: tuple[str, ...]) -> float:
         """The most time that an example takes, in forward passes, roughly."""
@@ -118,6 +128,10 @@ class Attack(Method, Generic[State]):
     def rank(self, logits: Array, problem: Problem) -> Array:
         """Orders points: the lowest is kept. It must be negative just where the goal is met."""
         return problem.goal.margin(logits)
+
+    def summary(self, state: State) -> Array:
+        """An array for the strategy that started the job, from its last state."""
+        return jnp.zeros(())
 
     def circles(self, state: State) -> Any:
         """Whether, on a deterministic model, only points that were tried before can follow."""

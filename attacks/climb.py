@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from advbench.attacks.base import Answer, Attack, Problem
+from advbench.attacks.stride import Motion, at_rest, stride
 from advbench.models.rewrite import Relaxation
-
-MOMENTUM = 0.3
 
 
 class Plan(NamedTuple):
@@ -26,8 +24,7 @@ class Plan(NamedTuple):
 
 
 class Path(NamedTuple):
-    point: Array
-    velocity: Array
+    motion: Motion
     left: Array  # falls from 1 to 0 along a cosine
 
 
@@ -36,13 +33,11 @@ class Climb(Attack[Path]):
     """Steepest steps with momentum on a difference of logits. Step size and softness both fade."""
 
     def start(self, problem: Problem, key: Array) -> Path:
-        x = problem.x
-        return Path(
-            problem.threat.project(x, problem.plan.start), jnp.zeros_like(x), jnp.ones((), x.dtype)
-        )
+        motion = at_rest(problem.threat, problem.x, problem.plan.start)
+        return Path(motion, jnp.ones((), problem.x.dtype))
 
     def ask(self, state: Path, problem: Problem) -> Array:
-        return state.point[None]
+        return state.motion.point[None]
 
     def objective(self, logits: Array, state: Path, problem: Problem) -> Array:
         return self._lead(logits, problem, problem.goal.cost(logits))
@@ -56,17 +51,11 @@ class Climb(Attack[Path]):
         return Relaxation(plan.softness * state.left**3, plan.through)
 
     def tell(self, state: Path, answer: Answer, problem: Problem, key: Array) -> tuple[Path, Array]:
-        threat, plan, gradient = problem.threat, problem.plan, answer.gradients[0]
-        velocity = MOMENTUM * state.velocity + gradient / jnp.maximum(
-            jnp.abs(gradient).mean(), 1e-36
-        )
-        noise = jax.random.uniform(key, gradient.shape, gradient.dtype, -1) * threat.even_share(
-            gradient.size
-        )
-        direction = threat.steepest(velocity) + plan.jitter * noise
-        moved = state.point - plan.size * state.left * threat.radius * direction
+        plan, gradient = problem.plan, answer.gradients[0]
+        size = plan.size * state.left
+        motion = stride(problem.threat, problem.x, state.motion, gradient, size, plan.jitter, key)
         left = (1 + jnp.cos(jnp.pi * (answer.step + 1) / plan.steps)) / 2
-        return Path(threat.project(problem.x, moved), velocity, left), answer.step >= plan.steps
+        return Path(motion, left), answer.step >= plan.steps
 
     def _lead(self, logits: Array, problem: Problem, otherwise: Array) -> Array:
         rival = problem.plan.rival

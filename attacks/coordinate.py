@@ -35,7 +35,7 @@ class Coordinate(Attack[Brood]):
 
     name = "coordinate"
     needs = "scores"
-    norms = ("linf", "l2", "l0")
+    norms = ("linf", "l2", "l1", "l0")
 
     queries: int = 5000
 

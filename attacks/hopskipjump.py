@@ -1,6 +1,6 @@
 """HopSkipJump (Chen, Jordan and Wainwright 2020): a boundary walk that sees only labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,8 @@ from advbench.errors import require_count
 
 POINTS = BORROWED
 START, NARROW, PROBE, JUMP = range(4)
-TOLERANCE, REACH, FIRST_PROBES, MEMORY = 0.002, 0.1, 24, 0.0
+TOLERANCE, REACH = 0.002, 0.4  # of the distance: for the boundary, and the length of a probe
+FIRST_PROBES = 48
 _PARTS = np.arange(1, POINTS + 1, dtype=np.float32) / (POINTS + 1)
 _JUMPS = 0.5 ** np.arange(POINTS, dtype=np.float32)
 
@@ -34,11 +35,17 @@ class Walk(NamedTuple):
 
 @dataclass(frozen=True)
 class HopSkipJump(Attack[Walk]):
-    """Finds the boundary, estimates its normal from random probes, jumps along it, and repeats."""
+    """Finds the boundary, estimates its normal from random probes, jumps along it, and repeats.
+
+    Departures from the paper, which save queries: it starts from a nearby example that meets the
+    goal, and only failing that from noise; probes are longer, fewer, and on images smooth (as in
+    QEBA); and each search for the boundary or for the longest jump asks eight points at once.
+    """
 
     name = "hopskipjump"
     needs = "labels"
-    strays = True
+    norms = ("linf", "l2", "l1", "l0")
+    strays = minimises = True
     borrows = True
 
     queries: int = 5000
@@ -66,8 +73,7 @@ class HopSkipJump(Attack[Walk]):
         def towards(far: Array, share: Array) -> Array:
             if threat.norm == "l2":
                 return x + share * (far - x)
-            reach = share * threat.size(far - x)
-            return jnp.clip(far, x - reach, x + reach)
+            return replace(threat, radius=share * threat.size(far - x)).project(x, far)
 
         # A start or a jump that is fooled becomes the far end of a new search for the boundary.
         lands = found & ((phase == START) | (phase == JUMP))
@@ -99,11 +105,13 @@ class HopSkipJump(Attack[Walk]):
             START,
         )
         noise = smooth_noise(key, POINTS, x.shape)
-        jump = threat.size(edge - x) / jnp.sqrt(jnp.maximum(round, 1))
+        jump = (threat.size(edge - x) if threat.norm == "linf" else distance) / jnp.sqrt(
+            jnp.maximum(round, 1)
+        )
         points = jnp.select(
             [phase == NARROW, phase == PROBE, phase == JUMP],
             [
-                towards(far, each(low + _PARTS * (high - low))),
+                jax.vmap(towards, (None, 0))(far, low + _PARTS * (high - low)),
                 edge + REACH * distance / np.sqrt(x.size) * noise,
                 edge + each(jump * _JUMPS) * normal,
             ],

@@ -65,7 +65,10 @@ def repaint(pattern: Array, share: Array | float, draws: Array) -> Array:
 def smooth_noise(key: Array, count: int, shape: tuple[int, ...]) -> Array:
     """Draws of about unit variance. On an image, neighbouring pixels share theirs."""
     height, width, channels = image_shape(shape)
-    side = max(min(height, width) // 14, 1) if len(shape) > 1 else 1
-    cells = count, -(-height // side), -(-width // side), channels
+    side = min(max(min(height, width) // 10, 1), 4)
+    cells = count, -(-height // side) + 1, -(-width // side) + 1, channels
     noise = jax.random.uniform(key, cells, jnp.float32, -(3**0.5), 3**0.5)
-    return noise.repeat(side, 1).repeat(side, 2)[:, :height, :width].reshape(count, *shape)
+    # A grid that stayed in place could never tell the pixels of one cell apart.
+    corner = (jax.random.uniform(jax.random.fold_in(key, 0), (2,)) * side).astype(int)
+    noise, wanted = noise.repeat(side, 1).repeat(side, 2), (count, height, width, channels)
+    return jax.lax.dynamic_slice(noise, (0, *corner, 0), wanted).reshape(count, *shape)

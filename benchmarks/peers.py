@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from benchmarks.common import timed
 
@@ -75,3 +76,69 @@ def fastest(peers, sizes, module, x, y, *settings):
     choices = [(peer, size) for peer in peers for size in sizes]
     finalists = sorted(choices, key=cost)[:3]
     return min(finalists, key=lambda choice: min(cost(choice), cost(choice)))
+
+
+def foolbox_attack(name, **settings):
+    """Any of Foolbox's attacks that takes no radius."""
+
+    def attack(module, x, y):
+        import foolbox
+
+        model, made = foolbox.PyTorchModel(module, (0, 1), "cpu"), getattr(foolbox.attacks, name)
+        if name == "SpatialAttack":
+            with torch.no_grad():
+                return made(**settings)(model, x, y)[0]
+        return made(**settings).run(model, x, y)
+
+    return attack
+
+
+def torchattacks_cw(module, x, y):
+    import torchattacks
+
+    return torchattacks.CW(module, c=1, steps=1000)(x, y)
+
+
+def scipy_lbfgs(module, x, target):
+    """Szegedy's attack as CleverHans sets it: L-BFGS-B for each of five values of c."""
+    from scipy.optimize import Bounds, minimize
+
+    def nearest(x, target):
+        def objective(flat, c):
+            point = torch.tensor(flat, dtype=x.dtype).view(x.shape).requires_grad_()
+            value = (point - x).square().sum() + c * torch.nn.functional.cross_entropy(
+                module(point), target
+            )
+            return value.item(), torch.autograd.grad(value, point)[0].flatten().double().numpy()
+
+        best, low, high, c = x, 0, np.inf, 0.01
+        for _ in range(5):
+            settings = {"jac": True, "bounds": Bounds(0, 1), "options": {"maxiter": 1000}}
+            found = minimize(objective, x.flatten().double(), c, "L-BFGS-B", **settings).x
+            point = torch.tensor(found, dtype=x.dtype).view(x.shape)
+            if module(point).argmax(1) == target:
+                best, high = (
+                    point if best is x or (point - x).norm() < (best - x).norm() else best,
+                    c,
+                )
+            else:
+                low = c
+            c = 10 * c if np.isinf(high) else (low + high) / 2
+        return best
+
+    with threadpool_limits(1, "blas"):  # Its threads would fight PyTorch's.
+        return torch.cat([nearest(*one) for one in zip(x.split(1), target.split(1), strict=True)])
+
+
+def art_patch(module, x, target, side, steps):
+    """Trains on the even images, and pastes onto the odd ones."""
+    from art.attacks.evasion import AdversarialPatchPyTorch
+
+    share = side / x.shape[-1] + 1e-6
+    settings = {"rotation_max": 0, "scale_min": share, "scale_max": share, "patch_type": "square"}
+    settings |= {"learning_rate": 0.1, "batch_size": 32, "max_iter": steps * 64 // len(x)}
+    attack = AdversarialPatchPyTorch(
+        _art_model(module, x), patch_shape=tuple(x.shape[1:]), verbose=False, **settings
+    )
+    attack.generate(x[::2].numpy(), np.eye(10)[np.full(len(x[::2]), target)])
+    return torch.from_numpy(attack.apply_patch(x[1::2].numpy(), scale=share))

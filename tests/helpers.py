@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import advbench
+from advbench.attacks.base import REGISTRY
 
 
 def linear_apply(params, x):
@@ -57,6 +58,11 @@ class Linear:
                 if norm == "l0":
                     gains = np.sort(np.maximum(slope * (1 - x), -slope * x))[::-1]
                     distance = 1 + (gains.cumsum() <= gap).sum()
+                elif norm == "l1":
+                    order = np.argsort(-np.abs(slope))
+                    room = np.where(slope > 0, 1 - x, x)[order]
+                    gains = np.cumsum([0, *(np.abs(slope)[order] * room)])
+                    distance = np.interp(gap, gains, np.cumsum([0, *room]), right=np.inf)
                 else:
                     distance = gap / np.linalg.norm(slope, {"linf": 1, "l2": 2}[norm])
                 least[row] = min(least[row], distance)
@@ -120,3 +126,10 @@ def save_images(root, images, folders, suffix=".png"):
         pixels = image[..., 0] if image.shape[-1] == 1 else image
         Image.fromarray(pixels).save(root / str(folder) / f"{index:04}{suffix}")
     return root
+
+
+def brief(name, surrogate):
+    """Arguments of `evaluate` for a short run of any registered attack."""
+    kind = REGISTRY[name]
+    attacks = f"{name}:queries=400" if hasattr(kind, "queries") else name
+    return {"attacks": attacks, "surrogates": surrogate if kind.uses_surrogates else None}

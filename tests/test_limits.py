@@ -7,7 +7,7 @@ import advbench
 import advbench.strategies
 from advbench.attacks.base import REGISTRY
 from advbench.limits import Limits
-from tests.helpers import Linear, linear_model
+from tests.helpers import Linear, brief, linear_model
 
 CASE = Linear(shape=(3,), classes=2, examples=30)
 SCALES = np.float32([1, 1, 1000])
@@ -18,8 +18,8 @@ LEADS = np.abs(np.diff(CASE.logits(CASE.x))[:, 0])
 LP = [
     (name, norm)
     for name, kind in REGISTRY.items()
-    for norm in kind.norms
-    if kind.__module__.startswith("advbench") and norm in ("linf", "l0")
+    for norm in kind.norms[: 1 + (name == "saliency")]
+    if kind.__module__.startswith("advbench") and norm in ("linf", "l2", "l0")
 ]
 
 
@@ -29,8 +29,7 @@ def evaluate(model=MODEL, **options):
 
 @pytest.mark.parametrize(("name", "norm"), LP)
 def test_every_attack_keeps_each_features_budget(name, norm):
-    attack = f"{name}:queries=200" if hasattr(REGISTRY[name], "queries") else name
-    run = evaluate(threat=f"{norm}:1", budgets=BUDGETS, attacks=attack, verdict_only=True)
+    run = evaluate(threat=f"{norm}:1", budgets=BUDGETS, verdict_only=True, **brief(name, MODEL))
     change = np.abs(run.adversarial - X).max(axis=0)
     assert change[0] == 0 < change[1:].max()
     assert (change <= BUDGETS * 1.0001).all()

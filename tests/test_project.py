@@ -12,7 +12,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = re.split(
     " > ",
     "cli > config > studies > evaluation > report > store > defenses > strategies > engine > "
-    "attacks > models > data > metrics > limits > threat > goal > keys > progress > errors",
+    "attacks > models > data > metrics > limits > other_threats > threat > "
+    "goal > keys > progress > errors",
 )
 
 

@@ -79,3 +79,21 @@ def test_draws_are_uniform_and_unrelated_across_examples_rounds_and_steps():
     draws = np.array([jax.random.uniform(key, (20_000,)) for key in keys])
     assert np.abs(np.sort(draws) - np.linspace(0, 1, 20_000)).max() < 0.015
     assert np.abs(np.corrcoef(draws) - np.eye(8)).max() < 0.03
+
+
+@given(st.integers(0, 10**6), st.floats(0.01, 4))
+def test_the_l1_projection_is_the_nearest_allowed_point(seed, radius):
+    from scipy.optimize import brentq
+
+    generator, threat = np.random.default_rng(seed), Threat("l1", np.float32(radius))
+    x, point = np.float32([generator.random(12), generator.normal(0.5, 1, 12)])
+
+    def shrunk(cut):
+        return (x + np.sign(point - x) * np.maximum(np.abs(point - x) - cut, 0)).clip(0, 1)
+
+    def spare(cut):
+        return radius - np.abs(shrunk(cut) - x).sum()
+
+    found = np.asarray(jax.jit(Threat.project)(threat, x, point))
+    assert threat.allows(x[None], found[None]).all()
+    assert found == pytest.approx(shrunk(brentq(spare, 0, 9) if spare(0) < 0 else 0), abs=1e-3)

@@ -24,7 +24,7 @@ DataName = Annotated[
     str,
     Option(help="Class folders, an .npz, .csv or .parquet file, tfds:NAME or digits:test."),
 ]
-ThreatText = Annotated[str, Option(help="Norm and radius: linf:8/255, l2:0.5, l0:40 or linf:5%.")]
+ThreatText = Annotated[str, Option(help="linf:8/255, l2:0.5, l1:12, l0:40, spatial:30,3, patch:8.")]
 Out = Annotated[Path, Option(help="The folder to write. Nothing in it is overwritten.")]
 Weights = Annotated[str | None, Option(help="A safetensors file or a PyTorch state dict.")]
 Mean = Annotated[str | None, Option(help="Normalise inside the model: 0.485,0.456,0.406.")]
@@ -66,6 +66,9 @@ def evaluate(
     verdict_only: Annotated[
         bool, Option("--verdict-only", help="Stop at each first break; skip the scores.")
     ] = False,
+    surrogate: Annotated[
+        list[str] | None, Option(help="A model to make transfer attacks on; may be repeated.")
+    ] = None,
     fit_data: Annotated[str | None, Option(help="Data to fit the detectors on.")] = None,
     outliers: Annotated[
         list[str] | None, Option(help="Outliers to score; may be repeated.")
@@ -111,6 +114,7 @@ def evaluate(
         limit=limit,
         first=first,
         target=target,
+        surrogates=surrogate or [],
         fit_data=fit_data,
         outliers=outliers or [],
         features=features,
@@ -136,15 +140,57 @@ def evaluate(
 def run(
     config: Annotated[Path, Argument(help="A TOML file, or the name of a shipped one.")],
     out: Annotated[Path | None, Option(help="By default, reports/ and the config's name.")] = None,
+    data: Annotated[str | None, Option(help="In place of the config's data.")] = None,
+    train_data: Annotated[str | None, Option(help="In place of its training data.")] = None,
 ) -> None:
     """Run the study that a config file describes."""
     from advbench.config import read_config
 
-    settings, out = read_config(config), out or Path("reports", config.stem)
-    from advbench.cli.tables import show_runs
-    from advbench.studies.study import Study
+    settings, out = read_config(config, data, train_data), out or Path("reports", config.stem)
+    from advbench.cli.tables import show_matrix, show_runs
+    from advbench.studies.series import run_config
 
-    show_runs([Study(**settings).run(out)], out / "report.html")
+    result = run_config(settings, out)
+    if isinstance(result, list):
+        show_runs(result, out / "report.html")
+    else:
+        show_matrix(result, out / "report.html")
+
+
+@app.command()
+def fool(
+    model: ModelName,
+    out: Out,
+    shape: Annotated[str | None, Option(help="Height, width, channels: 28,28,1.")] = None,
+    method: Annotated[
+        list[str] | None, Option(help="gradient or evolution. Default: both.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(help="A class; may be repeated. Default: all.")
+    ] = None,
+    confidence: float = 0.99,
+    queries: Annotated[int, Option(help="The most for one image.")] = 20_000,
+    seed: Seed = 0,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+) -> None:
+    """Grow images from noise that the model is sure about."""
+    from advbench.cli.tables import show_fooling
+    from advbench.models.loading import load_model
+    from advbench.studies.fooling import fooling_images
+
+    result = fooling_images(
+        load_model(model, weights, _numbers("--mean", mean), _numbers("--std", std)),
+        None if shape is None else list(map(int, _numbers("--shape", shape) or ())),
+        methods=_names(method),
+        targets=target,
+        confidence=confidence,
+        queries=queries,
+        seed=seed,
+        out=out,
+    )
+    show_fooling(result, out / "report.html")
 
 
 @app.command()
@@ -153,7 +199,9 @@ def attack(
     model: ModelName,
     threat: ThreatText,
     out: Out,
-    attack: Annotated[str | None, Option(help="Default: pgd, or saliency under l0.")] = None,
+    attack: Annotated[
+        str | None, Option(help="Default: pgd; auto under l1, saliency under l0.")
+    ] = None,
     target: Target = None,
     seed: Seed = 0,
     weights: Weights = None,

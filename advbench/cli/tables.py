@@ -1,6 +1,7 @@
 """Results in the terminal."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from advbench.report.wording import interval, number, percent
 from advbench.store.results import Run
 
 if TYPE_CHECKING:
+    from advbench.studies.fooling import Fooling
+    from advbench.studies.matrix import Matrix
     from advbench.studies.photo import PhotoResult
 
 
@@ -39,8 +42,40 @@ def show_runs(runs: Sequence[Run], report: Path) -> None:
         for name, found in run.outliers.items():
             table.add_row(name, *"–––", *(f"{one.auroc:.3f}" for one in found.values()), "–")
         console.print(table)
+        if points := wording.curve_points(run):
+            curve = ", ".join(
+                f"{percent(share)} at {number(radius)}" for radius, share in points[1:]
+            )
+            console.print(f"Curve: {curve}", soft_wrap=True)
         for note in wording.all_notes(run):
             console.print(f"Note: {note}", soft_wrap=True)
+    console.print(f"\nReport: {report}", soft_wrap=True)
+
+
+def show_matrix(matrix: "Matrix", report: Path) -> None:
+    console, numbers = _console(), [str(index + 1) for index in range(len(matrix.runs))]
+    table = _table("attacked", "success", *numbers)
+    table.padding = 0, 0, 0, 1
+    for row, (name, run) in enumerate(matrix.runs.items()):
+        cells = [
+            "–" if math.isnan(rate) or column == row else f"{rate:.0%}"
+            for column, rate in enumerate(matrix.rates[row])
+        ]
+        table.add_row(f"{row + 1} {name}", percent(run.success_rate), *cells)
+    console.print(
+        "\nThe share of each row's breaks that also fool each column's model", style="bold"
+    )
+    console.print(table)
+    console.print(f"\nReport: {report}", soft_wrap=True)
+
+
+def show_fooling(result: "Fooling", report: Path) -> None:
+    console, table = _console(), _table("class", "method", "probability", "queries")
+    for name, method, *figures in zip(
+        result.name, result.method, result.confidence, result.queries, strict=True
+    ):
+        table.add_row(name, method, f"{figures[0]:.4f}", f"{figures[1]:,}")
+    console.print(table)
     console.print(f"\nReport: {report}", soft_wrap=True)
 
 
@@ -62,6 +97,7 @@ def show_catalogue() -> None:
     from advbench.defenses.ood import DETECTORS
     from advbench.defenses.training import RECIPES
     from advbench.models.networks import NETWORKS
+    from advbench.studies.classical import ESTIMATORS
 
     console, table = _console(), _table("attack", "needs", "norms", "settings", justify="left")
     for name, kind in sorted(REGISTRY.items()):
@@ -74,6 +110,7 @@ def show_catalogue() -> None:
     kinds: dict[str, Iterable[str]] = {
         "Detectors": DETECTORS,
         "Networks": NETWORKS,
+        "Estimators, for configs": ESTIMATORS,
         "Recipes": RECIPES,
         "Data sets": BUILT_IN,
         "Configs": shipped_configs(),

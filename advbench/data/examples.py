@@ -58,6 +58,12 @@ class Data:
             return self
         return self._take(np.arange(count), f"the first of {len(self.x):,}")
 
+    def towards_every_class(self, classes: int) -> tuple["Data", np.ndarray]:
+        """Each example once for each other class, and those classes."""
+        rows, steps = np.divmod(np.arange(len(self.x) * (classes - 1)), classes - 1)
+        data = self.indexed()._take(rows, f"each of {len(self.x):,} towards every other class")
+        return data, (data.y + 1 + steps) % classes
+
     def _take(self, rows: np.ndarray, how: str) -> "Data":
         return replace(
             self,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import wait
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
@@ -143,10 +144,10 @@ class Engine:
 
         Nothing that it returns counts until `check` has passed it.
         """
-        found = nothing_found(jobs)
         if not len(jobs.x):
-            return found
+            return nothing_found(jobs)
         machine = self.prepare(attack, jobs, expected)
+        found = nothing_found(jobs, machine.empty.record.summary.shape[1:])
         # Three standard deviations of the difference of two averaged logits.
         noise = 3 * self.noise * math.sqrt(2 / SEARCH_DRAWS)
         rules = Rules(np.bool_(stop_early), np.float32(self.layout.rounding), np.float32(noise))
@@ -157,7 +158,9 @@ class Engine:
             _forget_later_jobs(jobs, found)
         if self._predictor.random:
             self._measure_again(attack, jobs, found)
-        return found._replace(steps=found.steps * machine.points)
+        return found._replace(
+            steps=found.steps * machine.points, first=found.first * machine.points
+        )
 
     def prepare(self, attack: Attack[Any], jobs: Problem, expected: int | None = None) -> Machine:
         """Starts compiling the attack in the background, unless that has been done.
@@ -192,13 +195,22 @@ class Engine:
 
     def check(self, problems: Problem, points: np.ndarray) -> tuple[np.ndarray, Outputs]:
         """Which placed points are real breaks: inside ball and box, and meeting the goal."""
-        if not self.threat.allows(problems.placed(problems.x), points).all():
+        if not self.threat.allows(problems.original, points).all():
             raise InputError(
                 "An attack returned a point outside the threat, so its results were discarded. "
                 "Pass each point through problem.threat.project."
             )
         outputs = self._predictor(points, problems.seed)
         return problems.goal.met(outputs.logits), outputs
+
+    def measure(self, problems: Problem, points: np.ndarray) -> np.ndarray:
+        """The distance of each placed point that meets the goal, whatever the radius; else ∞."""
+        x, met = (
+            problems.original,
+            problems.goal.met(self._predictor(points, problems.seed).logits),
+        )
+        met &= replace(self.threat, radius=1e18).allows(x, points)
+        return np.where(met, self.threat.distance(x, points), np.inf)
 
     def _run_lanes(self, machine: Machine, jobs: Problem, rules: Rules, found: Found) -> int:
         retired: list[int] = []
@@ -241,7 +253,7 @@ def _forget_later_jobs(jobs: Problem, found: Found) -> None:
     broken = set()
     for job, example in enumerate(jobs.id):
         if example in broken:
-            found.margin[job], found.broken[job] = np.inf, False
+            found.margin[job], found.distance[job], found.broken[job] = np.inf, np.inf, False
         elif found.broken[job]:
             broken.add(example)
 

@@ -24,10 +24,12 @@ class Machine(NamedTuple):
     gradients: int  # per point
 
 
-def nothing_found(jobs: Problem) -> Found:
+def nothing_found(jobs: Problem, summary: tuple[int, ...] = ()) -> Found:
     count = len(jobs.x)
-    flags = (np.zeros(count, bool) for _ in range(3))
-    return Found(jobs.x.copy(), np.full(count, np.inf, np.float32), np.zeros(count, int), *flags)
+    (margin, distance), (steps, first) = np.full((2, count), np.inf, "f"), np.zeros((2, count), int)
+    broken, faulty, moved = np.zeros((3, count), bool)
+    summaries = np.zeros((count, *summary), np.float32)
+    return Found(jobs.x.copy(), margin, steps, broken, faulty, moved, distance, first, summaries)
 
 
 def run_lane(

@@ -24,6 +24,9 @@ class Record(NamedTuple):
     broken: Any  # it met the goal by more than rounding or noise explains
     faulty: Any  # the model returned NaN or an infinite gradient
     moved: Any  # some gradient was not zero
+    distance: Any  # for an attack that minimises, that of `point` if it meets the goal
+    first: Any  # the steps up to the first break, or 0
+    summary: Any
 
 
 class Slots(NamedTuple):
@@ -54,7 +57,8 @@ class Program:
     def start(self, problems: Problem) -> Slots:
         def one(problem: Problem) -> Slots:
             state = self.attack.start(problem, key_at(problem.seed, problem.round, 0))
-            record = Record(problem.x, np.float32(np.inf), np.int32(0), False, False, False)
+            far, none, summary = np.float32(np.inf), np.int32(0), self.attack.summary(state)
+            record = Record(problem.x, far, none, False, False, False, far, none, summary)
             return Slots(state, record, True)
 
         return jax.vmap(one)(problems)
@@ -66,7 +70,7 @@ class Program:
     def placed(self, slots: Slots, problems: Problem) -> Array:
         """The points to evaluate, as the model takes them: `[slots, points, *shape]`."""
         points = jax.vmap(self.attack.ask)(slots.state, problems)
-        return jax.vmap(jax.vmap(Problem.placed, (None, 0)))(problems, points)
+        return jax.vmap(jax.vmap(Problem.place, (None, 0)))(problems, points)
 
     def tell(
         self, slots: Slots, problems: Problem, rules: Rules, logits: Array, gradients: Any = None
@@ -138,26 +142,40 @@ class Program:
         points = attack.ask(slot.state, problem)
         margins = jax.vmap(attack.rank, (0, None))(logits, problem)
         usable = ~jnp.isnan(logits).any(axis=1) & ~jnp.isnan(margins)
-        if attack.strays:
+        if attack.strays and not attack.minimises:
             usable &= jax.vmap(problem.threat.contains, (None, 0))(problem.x, points)
         margins = jnp.where(usable, margins, jnp.inf)
-        best = margins.argmin() if len(points) > 1 else 0
-        # Under noise the lowest margin is a lucky draw, so a later point wins a near tie.
-        better = slot.active & (margins[best] < old.margin + rules.noise)
         doubt = (
             rules.rounding * jnp.where(jnp.isinf(logits), 0, jnp.abs(logits)).max() + rules.noise
         )
+        best = margins.argmin() if len(points) > 1 else 0
+        # Under noise the lowest margin is a lucky draw, so a later point wins a near tie.
+        better, broken = margins[best] < old.margin + rules.noise, margins[best] < -doubt
+        distance = old.distance
+        if attack.minimises:
+            sizes = jax.vmap(problem.threat.size)(points - problem.x)
+            sizes = jnp.where(margins < -doubt, sizes, jnp.inf)
+            best = jnp.where(broken, sizes.argmin(), best) if len(points) > 1 else 0
+            better = (sizes[best] < old.distance) | better & jnp.isinf(old.distance)
+            distance, broken = sizes[best], sizes[best] <= problem.threat.radius
+        better &= slot.active
+        broken, steps = jnp.where(better, broken, old.broken), old.steps + slot.active
+        key = key_at(problem.seed, problem.round, old.steps + 1)
+        state, over = attack.tell(
+            slot.state, Answer(old.steps, logits, gradients, doubt), problem, key
+        )
+        state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, slot.state)
         record = Record(
             point=jnp.where(better, points[best], old.point),
             margin=jnp.where(better, margins[best], old.margin),
-            steps=old.steps + slot.active,
-            broken=jnp.where(better, margins[best] < -doubt, old.broken),
+            steps=steps,
+            broken=broken,
             faulty=old.faulty | slot.active & faulty,
             moved=old.moved | slot.active & moved,
+            distance=jnp.where(better, distance, old.distance),
+            first=jnp.where(broken & (old.first == 0), steps, old.first),
+            summary=jnp.where(slot.active, attack.summary(state), old.summary),
         )
-        key = key_at(problem.seed, problem.round, old.steps + 1)
-        state, over = attack.tell(slot.state, Answer(old.steps, logits, gradients), problem, key)
-        state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, slot.state)
         decided = record.broken | attack.circles(state) & (self.draws == 1)
         retired = over | rules.stop_early & decided
         return Slots(state, record, slot.active & jnp.logical_not(retired))

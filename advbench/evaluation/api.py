@@ -36,6 +36,7 @@ def evaluate(
     threat: str,
     attacks: str | Method | Iterable[str | Method] | None = None,
     target: Any = None,
+    surrogates: Any = None,
     fit_data: Any = None,
     outliers: Mapping[str, Any] | None = None,
     bounds: Any = (0, 1),
@@ -59,9 +60,12 @@ def evaluate(
         x: `[examples, *shape]` within `bounds`, or uint8 pixels; a data frame; a PyTorch data
             set; or what `load_data` returns.
         y: One class per example, as an index or a name.
-        threat: `"linf:8/255"`, `"l2:0.5"`, `"l0:40"`, or `"linf:5%"` of each feature's range.
-        attacks: Names such as `"pgd:steps=100"`, or instances. The default is `"auto"`.
+        threat: `"linf:8/255"`, `"l2:0.5"`, `"l1:12"`, `"l0:40"`, `"linf:5%"` of each feature's
+            range, `"spatial:30,3"` (degrees and pixels) or `"patch:8"` (pixels a side).
+        attacks: Names such as `"pgd:steps=100"`, or instances. The default is `"auto"`, or
+            under `spatial` and `patch` the attack of that name.
         target: A class, or one per example. Only reaching it then counts as a break.
+        surrogates: A model with gradients, or several, for `transfer` and `auto` to practise on.
         fit_data: `(x, y)` to fit the detectors on. Without it they are cross-fitted.
         outliers: Further sets to score, by name.
         bounds: The least and the greatest valid value: numbers, one number per feature, or
@@ -98,7 +102,9 @@ def evaluate(
     freedom = Freedom(bounds, ranges, budgets, frozen)
     allowed = freedom.threat(threat, inputs)
     inputs = inputs.within(allowed.lower, allowed.upper)
-    methods = choose_methods(attacks, model, allowed.norm, target is not None)
+    given = surrogates if isinstance(surrogates, list | tuple) else [surrogates]
+    others = [as_model(one) for one in given if one is not None]
+    methods = choose_methods(attacks, model, allowed.norm, target is not None, bool(others))
     formats = checked_formats(export, inputs, out)
 
     names = (FOLDER, *RUN_FILES) if formats else RUN_FILES
@@ -109,6 +115,7 @@ def evaluate(
         job.check(target, check)
         # The check may have changed what is needed.
         job.compile_ahead(methods.values(), target is not None)
+        job.add_surrogates(others)
         job.announce(methods.values())
         job.read_clean_set(scored, fit_data, outliers or {})
         job.cost.seconds = time.perf_counter() - began
@@ -121,6 +128,8 @@ def evaluate(
             "channels_first": inputs.channels_first,
             "threat": "".join(threat.lower().split()),
             **describe(allowed, inputs, freedom),
+            "radius": allowed.radius,
+            "surrogates": [one.name for one in others],
             "target": job.describe_target(),
             "verdict_only": bool(verdict_only),
             "seed": int(seed),

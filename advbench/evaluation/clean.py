@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +11,7 @@ from advbench.data.rows import Blobs
 from advbench.engine import Engine, Outputs
 from advbench.errors import InputError
 from advbench.evaluation.scoring import Scoring
-
-
-class Sample(NamedTuple):
-    ids: np.ndarray
-    x: np.ndarray
-    outputs: Outputs
+from advbench.strategies.context import Sample
 
 
 class Stored:

@@ -7,8 +7,8 @@ import numpy as np
 
 from advbench import metrics
 from advbench.engine import Engine
-from advbench.evaluation.clean import Sample
 from advbench.models.host import Normalised
+from advbench.strategies.context import Sample
 
 FEWEST = 20  # examples from which a low accuracy is more than bad luck
 SUSPICIOUS = 0.9  # an accuracy below which other preprocessing is tried

@@ -11,6 +11,7 @@ from advbench.data import Inputs
 from advbench.data.tables import Table, find_column
 from advbench.errors import InputError, parse_number
 from advbench.limits import Limits
+from advbench.other_threats import KINDS, parse_threat
 from advbench.threat import Threat, is_relative
 
 _EXTREMES = ("min", "max")
@@ -35,7 +36,9 @@ class Freedom:
         frozen = self._frozen(inputs)
         numbers = all(np.ndim(bound) == 0 and not _is_extreme(bound) for bound in self.bounds)
         if numbers and not self.ranges and self.budgets is None and not frozen.any():
-            return Threat.parse(text, self.bounds)
+            return parse_threat(text, self.bounds, inputs.shape)
+        if (kind := str(text).partition(":")[0].strip().lower()) in KINDS:
+            raise InputError(f"The threat {kind} takes two numbers as bounds, and no other limits.")
         lower, upper = self._box(inputs, frozen)
         widths = np.where(frozen, 0, upper - lower)
         # Budgets stand in for the radius, so with them no radius is too wide.

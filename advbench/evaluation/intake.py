@@ -23,7 +23,9 @@ def described(model: Model, data: Data, classes: Any, size: Any, crop: Any) -> M
         model = model.with_classes(str(name).strip() for name in names)
     framing = model.framing.shaped(model.input_shape)
     if (size, crop) != (None, None) and not isinstance(data.x, Photos):
-        raise InputError("size and crop apply to image files, not to arrays. Leave them out.")
+        if crop is None and checked_size(size) in (data.x.shape[1:3], data.x.shape[2:]):
+            return described(model, data, None, None, None)
+        raise InputError("size and crop scale image files, not arrays. Leave them out.")
     if size is not None:
         framing = framing._replace(size=checked_size(size))
     if crop is not None:

@@ -18,12 +18,13 @@ from advbench.evaluation.export import Export
 from advbench.evaluation.scoring import Scoring
 from advbench.evaluation.trial import Block, Cost, Trial
 from advbench.limits import Limits
+from advbench.models import Model
 from advbench.progress import Update, announce, duration
 from advbench.store.files import points_path
 from advbench.store.folder import Points
 from advbench.store.results import Result, Run, Table, concatenated
 from advbench.strategies import Strategy
-from advbench.strategies.base import planned
+from advbench.strategies.context import Context, planned
 
 SHOWN = 4  # broken examples per attack whose originals are kept for the report
 _COMPILING_SECONDS, _STEP_SECONDS_PER_VALUE = 2, 4e-9
@@ -34,6 +35,7 @@ class Job:
         self._engine, self._data, self._inputs, self._update = engine, data, inputs, update
         self._outliers: dict[str, Table] = {}
         self._notes = [*data.notes, *engine.model.notes]
+        self._surrogates: tuple[Engine, ...] = ()
         self.scoring: Scoring | None = None
         self.cost = Cost()
 
@@ -55,6 +57,29 @@ class Job:
                 f"{doubt.message} To go on regardless, pass --no-check (in Python, check=False)."
             )
         self._notes.append(doubt.message)
+
+    def add_surrogates(self, models: list[Model]) -> None:
+        """They must read the same inputs, and give the same classes in the same order."""
+        engine, (ids, x, _) = self._engine, self._sample
+        for model in models:
+            surrogate = Engine(
+                model, engine.threat, self._inputs.shape, engine.examples, engine.seed
+            )
+            predicted = surrogate.first_pass(x, ids).logits.argmax(axis=1)
+            if (
+                "gradients" not in model.offers
+                or surrogate.classes < engine.classes
+                or (surrogate.classes > engine.classes and engine.outputs != "labels")
+            ):
+                raise InputError(
+                    f"The surrogate {model.name} gives {model.offers[0]} for {surrogate.classes} "
+                    f"classes. Choose one with gradients, and the model's {engine.classes} classes."
+                )
+            self._surrogates += (surrogate,)
+            accuracy = (predicted == self._goal.label[ids]).mean()
+            self._notes.append(
+                f"The surrogate {model.name} has a clean accuracy of {accuracy:.1%}."
+            )
 
     def announce(self, methods: Iterable[Method]) -> None:
         engine, inputs = self._engine, self._inputs
@@ -85,7 +110,6 @@ class Job:
         self._update("clean set", 0)
         with self.cost.of(engine):
             self._clean = clean_pass(engine, inputs, self._sample, features=scored)
-            del self._sample
             if not scored:
                 return
             if fit_data is None:
@@ -115,7 +139,7 @@ class Job:
                 method,
                 engine,
                 self.scoring,
-                setup["verdict_only"],
+                Context(setup["verdict_only"], self._sample, self._surrogates),
                 worst if alone else points(name),
             )
             for name, method in methods.items()

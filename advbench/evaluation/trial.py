@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,8 +15,8 @@ from advbench.evaluation.scoring import Scoring
 from advbench.goal import Goal
 from advbench.store.folder import Points
 from advbench.store.results import Result, Table, concatenated
-from advbench.strategies import Hunt, Strategy
-from advbench.strategies.base import Others
+from advbench.strategies import Auto, Hunt, Strategy
+from advbench.strategies.context import Context
 
 
 class Block(NamedTuple):
@@ -51,7 +50,8 @@ class Block(NamedTuple):
             "robust": self.correct,
             **{column: np.zeros(count, bool) for column in ("attacked", "broken", "undecided")},
             "distance": np.zeros(count),
-            "queries": np.zeros(count, np.int64),
+            **{column: np.zeros(count, np.int64) for column in ("queries", "first_break")},
+            "smallest_break": np.full(count, np.nan),
         }
         scores = {} if scoring is None else scoring.columns(outputs, self.goal.label, self.ids)
         return table | changed | scores
@@ -85,60 +85,65 @@ class Trial:
         method: Method,
         engine: Engine,
         scoring: Scoring | None,
-        verdict_only: bool,
+        context: Context,
         points: Points,
     ) -> None:
         self.name, self._method, self._engine, self._scoring = name, method, engine, scoring
-        self._verdict_only, self._points, self._cost = verdict_only, points, Cost()
+        self._context, self._points, self._cost = context, points, Cost()
         self._tables: list[Table] = []
-        self._findings: Counter[str] = Counter()
         self._stuck = 0
 
     def attack(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns each example's point, whether that is a break, and its margin."""
         engine, attacked = self._engine, block.attackable
         points, outputs = block.x.copy(), jax.tree.map(np.copy, block.outputs)
-        broken, undecided = np.zeros((2, len(points)), bool)
-        queries = np.zeros(len(points), np.int64)
+        problems = engine.problems(block.x, outputs.logits, block.goal, block.ids).take(attacked)
+        hunt = Hunt(engine, problems, self._context)
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            """With zeros for the examples that are not attacked."""
+            full = np.zeros((len(attacked), *values.shape[1:]), values.dtype)
+            full[attacked] = values
+            return full
+
+        met, sound = np.zeros((2, len(problems.x)), bool)
+        found, beyond = hunt.best, np.full(len(met), np.inf)
         if attacked.any():
-            problems = engine.problems(block.x, outputs.logits, block.goal, block.ids).take(
-                attacked
-            )
             with self._cost.of(engine):
-                others = Others(block.x, block.outputs.logits.argmax(axis=1))
-                hunt = Hunt(engine, problems, self._verdict_only, self._findings, others)
                 if engine.threat.radius > 0:
                     hunt.run(self._method)
-                found = hunt.best._replace(point=problems.placed(hunt.best.point))
-                broken[attacked], checked = engine.check(problems, found.point)
+                placed = problems.placed(found.point)
+                met, checked = engine.check(problems, placed)
+                if self._method.minimises and (far := ~met & (found.distance < np.inf)).any():
+                    outside = problems.take(far)
+                    beyond[far] = engine.measure(outside, outside.placed(hunt.nearest[far]))
             sound = np.isfinite(checked.logits.max(axis=1))
             kept = np.flatnonzero(attacked)[sound]
-            points[kept], outputs.logits[kept] = found.point[sound], checked.logits[sound]
+            points[kept], outputs.logits[kept] = placed[sound], checked.logits[sound]
             if outputs.features is not None and checked.features is not None:
                 outputs.features[kept] = checked.features[sound]
-            undecided[attacked] = (found.faulty | found.broken | ~sound) & ~broken[attacked]
-            queries[attacked] = found.steps
-            self._stuck += (
-                ~found.moved & (found.steps > 0) & ~(broken | undecided)[attacked]
-            ).sum()
+        broken, undecided = spread(met), spread((found.faulty | found.broken | ~sound) & ~met)
+        self._stuck += (~found.moved & (found.steps > 0) & ~met & ~undecided[attacked]).sum()
+        columns = {
+            "robust": block.correct & ~broken & ~undecided,
+            "attacked": attacked,
+            "broken": broken,
+            "undecided": undecided,
+            "distance": engine.threat.distance(block.x, points),
+            "queries": spread(found.steps),
+            "first_break": spread(np.where(found.first > 0, found.first, found.steps) * met),
+            **{name: spread(values) for name, values in engine.threat.columns(found.point).items()},
+        }
+        if self._method.minimises:
+            unbroken = np.where(attacked, spread(beyond), np.where(block.correct, np.inf, 0))
+            columns["smallest_break"] = np.where(broken, columns["distance"], unbroken)
         self._points.add(block.ids, points)
-        self._tables.append(
-            block.table(
-                self._scoring,
-                outputs,
-                robust=block.correct & ~broken & ~undecided,
-                attacked=attacked,
-                broken=broken,
-                undecided=undecided,
-                distance=engine.threat.distance(block.x, points),
-                queries=queries,
-            )
-        )
+        self._tables.append(block.table(self._scoring, outputs, **columns))
         return points, broken, block.goal.margins(outputs.logits)
 
     def result(self, clean: Result) -> Result:
         method, table = self._method, concatenated(self._tables)
-        notes = method.explain(self._findings) if isinstance(method, Strategy) else []
+        notes = method.explain(self._context.findings) if isinstance(method, Strategy) else []
         if undecided := table["undecided"].sum():
             notes.append(
                 f"{undecided:,} example(s) are undecided and not counted as robust: the model gave "
@@ -154,8 +159,9 @@ class Trial:
             table,
             self._points.array,
             dataclasses.asdict(method),
-            self._engine.offers[0] if isinstance(method, Strategy) else method.needs,
+            self._engine.offers[0] if isinstance(method, Auto) else method.needs,
             notes=notes,
             baseline=clean,
+            arrays=self._context.arrays,
             **dataclasses.asdict(self._cost),
         )

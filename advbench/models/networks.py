@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
@@ -28,6 +29,21 @@ class MLP(nnx.Module):
         for layer in self.hidden:
             x = jax.nn.relu(layer(x))
         return self.fc(x), x
+
+
+class RBF(nnx.Module):
+    """Gaussian units exp(−(‖x − c‖ / b)²) and a dense layer. Far from all centres it is unsure."""
+
+    def __init__(self, shape: Shape, classes: int, units: int = 500, *, rngs: nnx.Rngs) -> None:
+        self.centres = nnx.Param(jnp.zeros((units, math.prod(shape))))
+        self.log_widths = nnx.Param(jnp.zeros(units))
+        self.fc = nnx.Linear(units, classes, use_bias=False, rngs=rngs)
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        x, centres = lax.collapse(x, 1), self.centres[...]
+        squares = (x**2).sum(axis=1, keepdims=True) - 2 * x @ centres.T + (centres**2).sum(axis=1)
+        units = jnp.exp(-squares * jnp.exp(-2 * self.log_widths[...]))
+        return self.fc(units), units
 
 
 class LeNet(nnx.Module):
@@ -117,7 +133,9 @@ class ResNet(nnx.Module):
 
 _large = partial(ResNet, width=64, large_stem=True)
 NETWORKS: dict[str, Callable[..., nnx.Module]] = {
+    "linear": partial(MLP, widths=()),
     "mlp": MLP,
+    "rbf": RBF,
     "lenet": LeNet,
     "resnet20": ResNet,
     "resnet18": partial(_large, depths=(2, 2, 2, 2)),

@@ -67,7 +67,8 @@ def choose_host(estimator: Any, labels_only: bool) -> Scikit:
         last = last.steps[-1][1] if hasattr(last, "steps") else last.best_estimator_
     home = type(last).__module__
     # libsvm votes, and fits its probabilities apart; a wrapper or a foreign class may do anything.
-    votes = hasattr(last, "break_ties") and (len(classes) > 2 or hasattr(last, "predict_proba"))
+    tied = len(classes) > 2 and not getattr(last, "break_ties", True)
+    votes = hasattr(last, "break_ties") and (tied or hasattr(last, "predict_proba"))
     own_rule = votes or not home.startswith("sklearn.") or any(part in home for part in _WRAPPERS)
     by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(classes) > 2
     methods = [] if labels_only else ["predict_proba", "decision_function"][: 2 - by_pairs]

@@ -22,7 +22,7 @@ _TRUSTED = re.compile(
 
 
 def load_skops(path: Path) -> Any:
-    require_packages("A .skops file", "scikit-learn", "skops")
+    require_packages("A .skops file", "skops")
     from skops import io
 
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from advbench.defenses.ood import DETECTORS
-from advbench.report import pictures, wording
+from advbench.report import charts, pictures, wording
 from advbench.store.results import Run
 
 
@@ -34,7 +34,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, pictures=pictures, detector_title=_detector_title)
+    environment.globals.update(
+        charts=charts, wording=wording, pictures=pictures, detector_title=_detector_title
+    )
     environment.filters.update(
         percent=wording.percent, interval=wording.interval, number=wording.number
     )

@@ -32,6 +32,7 @@ class Exhibit(NamedTuple):
     pictures: list[str]  # original, perturbation and result; none unless the inputs are images
     gain: float
     changes: list[tuple[str, float, float]]  # the features that moved most, from and to
+    pose: list[float]  # the turn and the shifts, under the threat spatial
 
 
 def histogram(clean: np.ndarray, other: np.ndarray) -> Histogram:
@@ -74,7 +75,14 @@ def _exhibit(run: Run, result: Result, example: int) -> Exhibit:
         pictures,
         gain,
         [(feature_name(run, i), float(x.flat[i]), float(point.flat[i])) for i in moved],
+        [float(table[key][example]) for key in ("angle", "down", "right") if key in table],
     )
+
+
+def patches(run: Run, result: Result) -> list[str]:
+    lower, upper = run.setup["bounds"]
+    trained = result.arrays.get("patches", ())
+    return [data_uri((one - lower) / (upper - lower)) for one in trained if is_image(one.shape)]
 
 
 def amplified(change: np.ndarray) -> tuple[np.ndarray, float]:

@@ -3,17 +3,21 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from advbench.store.results import Run
 
-_NORMS = {"linf": "ℓ∞", "l2": "ℓ2", "l0": "ℓ0"}
+_NORMS = {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1", "l0": "ℓ0"}
 _MEANINGS = {
     "linf": "change every input value by up to {}",
     "l2": "move an input by a Euclidean distance of up to {}",
+    "l1": "change the input values by up to {} in total",
     "l0": "set any {} input values freely",
 }
 _LIMITED = {
     "linf": "move {free}, each by up to its budget",
     "l2": "move {free}, one by its whole budget or several by less (in the ℓ2 norm)",
+    "l1": "move {free}, one by its whole budget or several by shares of theirs",
     "l0": "move any {radius} out of {free}, each by up to its budget",
 }
 
@@ -37,11 +41,21 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def threat_name(threat: str) -> str:
     norm, _, radius = threat.partition(":")
+    if norm == "spatial":
+        return "turns of {}° and shifts of {} pixels".format(*(radius or "30,3").split(","))
+    if norm == "patch":
+        return (
+            f"a patch on {radius} of the image" if "%" in radius else f"a {radius}×{radius} patch"
+        )
     return f"{_NORMS[norm]} {radius}"
 
 
 def threat_meaning(setup: dict[str, Any]) -> str:
     norm, _, radius = setup["threat"].partition(":")
+    if norm == "spatial":
+        return "turn each image about its centre and shift it, up to those limits"
+    if norm == "patch":
+        return "cover one square of each image with a patch that is the same for all"
     if setup["limits"] is None:
         lower, upper = map(number, setup["bounds"])
         radius += " of the range" * radius.endswith("%")
@@ -70,9 +84,18 @@ def verdict_name(run: Run) -> str:
     """A targeted attack says nothing about other errors, so its figure gets another name."""
     target = run.setup["target"]
     if target is None:
-        return "robust accuracy"
+        return "accuracy with the patch" if "patch" in run.setup["threat"] else "robust accuracy"
     aim = "their targets" if isinstance(target, str) else f"class {class_name(run, target)}"
     return f"correct and not driven to {aim}"
+
+
+def curve_points(run: Run) -> list[tuple[float, float]]:
+    """Robust accuracy at some radii up to the threat's, if the run has a curve."""
+    if run.smallest_break is None or not run.setup["radius"]:
+        return []
+    radii = np.linspace(0, run.setup["radius"], 9)
+    radii = np.unique(radii.round()) if run.setup["threat"].startswith("l0") else radii
+    return list(zip(radii.tolist(), run.curve(radii).tolist(), strict=True))
 
 
 def all_notes(run: Run) -> list[str]:

@@ -17,7 +17,7 @@ _EXAMPLES, _OUTLIERS, _ORIGINALS = "examples.parquet", "outliers.parquet", "orig
 RUN_FILES = (REPORT, "adversarial.npy", "attacks", _EXAMPLES, _OUTLIERS, _ORIGINALS, SUMMARY)
 # A stored setup may lack these.
 _LATER_SETUP = dict.fromkeys(
-    ("selection", "preprocessing", "channels_first", "feature_names", "limits")
+    ("radius", "selection", "preprocessing", "channels_first", "feature_names", "limits")
 )
 _STORED = ("settings", "needs", "seconds", "forward_passes", "backward_passes", "notes")
 
@@ -33,7 +33,10 @@ def save_run(run: Run, folder: Path) -> None:
     _write_tables(folder / _EXAMPLES, "attack", tables)
     if run.outlier_scores:
         _write_tables(folder / _OUTLIERS, "set", run.outlier_scores)
-    np.savez(folder / _ORIGINALS, ids=list(run.originals), x=list(run.originals.values()))
+    arrays: dict[str, Any] = {
+        f"{name}.{key}": one for name in run for key, one in run[name].arrays.items()
+    }
+    np.savez(folder / _ORIGINALS, ids=list(run.originals), x=list(run.originals.values()), **arrays)
     text = json.dumps(summary(run), indent=2, allow_nan=False, default=_plain)
     (folder / SUMMARY).write_text(text + "\n", encoding="utf-8")
 
@@ -109,6 +112,8 @@ def _read(folder: Path, stored: dict[str, Any]) -> Run:
     outliers = _read_tables(folder / _OUTLIERS, "set") if stored["outliers"] else {}
     with np.load(folder / _ORIGINALS) as shown:
         originals = dict(zip(shown["ids"].tolist(), shown["x"], strict=True))
+        for name, _, key in (entry.partition(".") for entry in shown if "." in entry):
+            attacks[name].arrays[key] = shown[f"{name}.{key}"]
     setup, exports = _LATER_SETUP | stored["setup"], stored.get("exports", {})
     return Run(clean, attacks, points(None), setup, stored["notes"], outliers, originals, exports)
 
@@ -122,7 +127,7 @@ def _write_tables(path: Path, key: str, tables: dict[str, Table]) -> None:
         part.add_column(0, key, pa.repeat(name, len(part)))
         for name, part in zip(tables, parts, strict=True)
     )
-    parquet.write_table(pa.concat_tables(named), path)
+    parquet.write_table(pa.concat_tables(named, promote_options="default"), path)
 
 
 def _read_tables(path: Path, key: str) -> dict[str, Table]:

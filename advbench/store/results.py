@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from advbench import metrics
-from advbench.errors import unknown
+from advbench.errors import InputError, unknown
 
 Table = dict[str, np.ndarray]
 OOD = "ood_"  # prefix of the columns that hold a detector's scores
@@ -36,7 +36,20 @@ class Detection(NamedTuple):
 class _Verdict:
     robust: np.ndarray
     broken: np.ndarray
+    undecided: np.ndarray
     attacked: np.ndarray
+
+    @property
+    def smallest_break(self) -> np.ndarray | None:
+        """Per example, if an attack sought it: 0 if misclassified, and ∞ if none was found."""
+        raise NotImplementedError
+
+    def curve(self, radii: Any) -> np.ndarray:
+        """Robust accuracy at each of these radii. Past the threat's, it is less well searched."""
+        if (smallest := self.smallest_break) is None:
+            raise InputError("No attack here sought smallest breaks. Run the attack curve or fmn.")
+        smallest = np.sort(np.where(self.undecided, 0, smallest))
+        return 1 - smallest.searchsorted(radii, "right") / len(smallest)
 
     @property
     def robust_accuracy(self) -> float:
@@ -68,6 +81,7 @@ class Result(_Verdict):
     backward_passes: int = 0
     notes: list[str] = field(default_factory=list)
     baseline: "Result | None" = None  # the clean set
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # such as the trained patches
 
     def __post_init__(self) -> None:
         self.robust, self.broken, self.attacked, self.undecided = (
@@ -95,6 +109,11 @@ class Result(_Verdict):
     def median_distance(self) -> float | None:
         """Over the broken examples, in the threat's norm."""
         return float(np.median(self.table["distance"][self.broken])) if self.broken.any() else None
+
+    @property
+    def smallest_break(self) -> np.ndarray | None:
+        sizes = self.table.get("smallest_break")
+        return None if sizes is None or np.isnan(sizes).all() else sizes
 
     @property
     def mean_queries(self) -> float | None:
@@ -155,6 +174,13 @@ class Run(_Verdict):
             f"<Run on {len(self.robust)} examples at {self.setup['threat']}: clean accuracy "
             f"{self.clean_accuracy:.2%}, robust accuracy {self.robust_accuracy:.2%}>"
         )
+
+    @property
+    def smallest_break(self) -> np.ndarray | None:
+        results = self.attacks.values()
+        sought = [one.smallest_break for one in results if one.smallest_break is not None]
+        others = [np.where(one.broken, one.table["distance"], np.inf) for one in results]
+        return np.min(sought + others, axis=0) if sought else None
 
     @cached_property
     def outliers(self) -> dict[str, dict[str, Detection]]:

@@ -1,15 +1,15 @@
 """What a strategy is, and the best point found so far for each example."""
 
-from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from advbench.attacks.base import BORROWED, Attack, Method, Problem
+from advbench.attacks.base import Attack, Method, Problem
 from advbench.engine import Engine, Found
 from advbench.engine.lane import nothing_found
+from advbench.strategies.context import Context, Findings, planned
+from advbench.threat import Threat
 
-Findings = Counter[str]  # what a strategy noticed, summed over blocks
 _ROUNDS_AT_ONCE = 9
 
 
@@ -27,61 +27,14 @@ class Strategy(Method):
         return []
 
 
-class Others(NamedTuple):
-    """All the examples of a block, attacked or not."""
-
-    x: np.ndarray
-    predicted: np.ndarray
-
-
-def planned(attack: Attack[Any], jobs: Problem, others: Others | None = None) -> Problem:
-    """Lends an attack that borrows the nearest examples that meet its goal, or else its input."""
-    if not attack.borrows:
-        return jobs
-    starts = jobs.x[:, None].repeat(BORROWED, axis=1)
-    if others is None or not len(starts):
-        return jobs._replace(plan=starts)
-    x, goal, anchor = jobs.placed(jobs.x), jobs.goal, jobs.anchor
-    per_unit = (
-        np.float32(1)
-        if anchor is None
-        else 1 / np.where(anchor.unit[0] > 0, anchor.unit[0], np.inf)
-    )
-    ours, theirs = (
-        (each * per_unit).reshape(len(each), -1).astype(float) for each in (x, others.x)
-    )
-    suits = (
-        others.predicted != goal.label[:, None]
-        if goal.target is None
-        else others.predicted == goal.target[:, None]
-    )
-    distances = np.where(suits, (theirs**2).sum(axis=1) - 2 * ours @ theirs.T, np.inf)
-    for place, nearest in enumerate(np.argsort(distances, kind="stable")[:, :BORROWED].T):
-        rows = np.flatnonzero(suits[np.arange(len(x)), nearest])
-        lent = others.x[nearest[rows]]
-        if anchor is not None:
-            lent = ((lent - x[rows]) * per_unit).clip(
-                jobs.threat.lower[rows], jobs.threat.upper[rows]
-            )
-        starts[rows, place] = lent
-    return jobs._replace(plan=starts)
-
-
 class Hunt:
     """The searches on one block of examples. `best` holds the worst case for each."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        problems: Problem,
-        verdict_only: bool,
-        findings: Findings,
-        others: "Others | None" = None,
-    ) -> None:
-        self._others = others
-        self.engine, self.problems = engine, problems
-        self.verdict_only, self.findings = verdict_only, findings
+    def __init__(self, engine: Engine, problems: Problem, context: Context) -> None:
+        self.engine, self.problems, self.context = engine, problems, context
+        self.verdict_only, self.findings = context.verdict_only, context.findings
         self.best = nothing_found(problems)
+        self.nearest = problems.x.copy()  # the smallest break, at `best.distance`, of any size
 
     @property
     def survivors(self) -> np.ndarray:
@@ -110,14 +63,34 @@ class Hunt:
         **fields: Any,
     ) -> Found:
         """Runs one job per entry of `rows`, with these `fields` of its problem replaced."""
-        jobs = planned(attack, self.problems.take(rows)._replace(**fields), self._others)
+        jobs = planned(attack, self.problems.take(rows)._replace(**fields), self.context.sample)
         found = self.engine.search(attack, jobs, stop_early, expected)
         best = self.best
-        np.add.at(best.steps, rows, found.steps)
         np.logical_or.at(best.faulty, rows, found.faulty)
         np.logical_or.at(best.moved, rows, found.moved)
         for job, row in enumerate(rows):
-            if (~found.broken[job], found.margin[job]) < (~best.broken[row], best.margin[row]):
-                best.point[row], best.margin[row] = found.point[job], found.margin[job]
-                best.broken[row] = found.broken[job]
+            point, margin, broken = found.point[job], found.margin[job], found.broken[job]
+            if broken and not best.first[row]:
+                best.first[row] = best.steps[row] + found.first[job]
+            best.steps[row] += found.steps[job]
+            if attack.minimises:
+                if found.distance[job] < best.distance[row]:
+                    best.distance[row], self.nearest[row] = found.distance[job], point
+                elif best.distance[row] < np.inf:
+                    continue
+                # The point nearest to the input is the one to keep, though another has less margin.
+                margin = best.margin[row] = margin if broken else 1e30
+                point = point if broken else self._inside(row, point)
+                best.point[row], best.broken[row] = point, broken
+            elif (~broken, margin) < (~best.broken[row], best.margin[row]):
+                best.point[row], best.margin[row], best.broken[row] = point, margin, broken
         return found
+
+    def _inside(self, row: int, point: np.ndarray) -> np.ndarray:
+        """As much of the way to `point` as the ball allows."""
+        threat, x = self.engine.threat, self.problems.x[row]
+        size = Threat(threat.norm, threat.radius).distance(x[None], point[None])[0]
+        if size <= threat.radius or threat.norm == "l0":
+            return point if size <= threat.radius else x
+        inside = x + (point - x) * np.float32(threat.radius / size * (1 - 1e-6))
+        return inside.clip(np.minimum(x, point), np.maximum(x, point))

@@ -8,6 +8,7 @@ from typing import Any
 from advbench.attacks.base import REGISTRY, Method
 from advbench.errors import InputError, parse_number, unknown
 from advbench.models import Model
+from advbench.threat import NORMS
 
 
 def parse_method(text: str) -> Method:
@@ -39,13 +40,18 @@ def _value(key: str, text: str) -> Any:
 
 
 def choose_methods(
-    attacks: str | Method | Iterable[str | Method] | None, model: Model, norm: str, targeted: bool
+    attacks: str | Method | Iterable[str | Method] | None,
+    model: Model,
+    norm: str,
+    targeted: bool,
+    surrogates: bool = False,
 ) -> dict[str, Method]:
     """The attacks by the names that their results get: `pgd`, then `pgd-2` for a second one."""
     chosen: dict[str, Method] = {}
     seen: Counter[str] = Counter()
+    default = "auto" if norm in NORMS else norm
     several = isinstance(attacks, Iterable) and not isinstance(attacks, str)
-    for given in attacks if several else ["auto" if attacks is None else attacks]:  # type: ignore[union-attr]
+    for given in attacks if several else [default if attacks is None else attacks]:  # type: ignore[union-attr]
         method = parse_method(given) if isinstance(given, str) else given
         if not isinstance(method, Method):
             raise InputError(
@@ -54,24 +60,34 @@ def choose_methods(
         name = getattr(method, "name", type(method).__name__.lower())
         if not name.replace("-", "_").isidentifier() or name == "clean":
             raise InputError(f"An attack cannot be named {name!r}. Use letters, digits and dashes.")
-        if reason := _objection(type(method), model, norm, targeted):
+        if reason := _objection(type(method), model, norm, targeted, surrogates):
             able = [
-                key for key, kind in REGISTRY.items() if not _objection(kind, model, norm, targeted)
+                key
+                for key, kind in REGISTRY.items()
+                if not _objection(kind, model, norm, targeted, surrogates)
             ]
             remedy = (
-                f"These apply: {', '.join(able)}." if able else "Give a model that returns scores."
+                f"These apply: {', '.join(able)}."
+                if able
+                else "No attack applies: give a model with gradients, or another threat."
             )
             raise InputError(f"{name} {reason}. {remedy}")
         seen[name] += 1
         chosen[name if seen[name] == 1 else f"{name}-{seen[name]}"] = method
     if not chosen:
         raise InputError("The list of attacks is empty. Name at least one, or leave it out.")
+    if surrogates and not any(name in ("auto", "transfer") for name in seen):
+        raise InputError("Only transfer and auto use surrogates. Add one of them to the attacks.")
     return chosen
 
 
-def _objection(kind: type[Method], model: Model, norm: str, targeted: bool) -> str | None:
+def _objection(
+    kind: type[Method], model: Model, norm: str, targeted: bool, surrogates: bool
+) -> str | None:
     if kind.needs not in model.offers:
         return f"needs {kind.needs}, but the model gives only {model.offers[0]}"
     if norm not in kind.norms:
-        return f"works under {' and '.join(kind.norms)}, not {norm}"
+        return f"works under the threat {' or '.join(kind.norms)}, not {norm}"
+    if kind.uses_surrogates and not surrogates:
+        return "needs surrogate models"
     return "cannot aim at a target class" if targeted and not kind.can_target else None

@@ -79,7 +79,7 @@ def attack_photo(
 ) -> PhotoResult:
     """Moves a photo off the class that the model gives it, or onto `target`.
 
-    The default attack is `pgd`, or `saliency` under ℓ0.
+    The default attack is `pgd`, or `saliency` under ℓ0 and `auto` under ℓ1.
     """
     model, allowed = as_model(model), Threat.parse(threat)
     if model.input_shape is not None and len(model.input_shape) != 3:
@@ -106,7 +106,7 @@ def attack_photo(
             threat=threat,
             target=goal.target,
             seed=seed,
-            attacks=attack or ("saliency" if allowed.norm == "l0" else "pgd"),
+            attacks=attack or {"l0": "saliency", "l1": "auto"}.get(allowed.norm, "pgd"),
         )
         point = on_grid(engine, goal, x, run.adversarial, ids)[0]
         change, gain = amplified(point - x[0])

@@ -1,23 +1,25 @@
 """An evaluation given by names: what `eval` and a config file both describe."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advbench.data import Data, load_data
-from advbench.errors import InputError
+from advbench.errors import InputError, unknown
 from advbench.evaluation import evaluate
-from advbench.models import Model, from_jax
+from advbench.models import Model, from_function, from_jax
 from advbench.models.loading import load_model
+from advbench.other_threats import parse_threat
 from advbench.store.files import RUN_FILES
 from advbench.store.folder import require_free
 from advbench.store.results import Run
 from advbench.strategies import choose_methods, parse_method
-from advbench.threat import Threat
+from advbench.studies.classical import ESTIMATORS, fit_estimator
 
-_PASSED_ON = "bounds ranges budgets frozen classes size crop verdict_only seed batch_size"
+_PASSED_ON = "bounds ranges budgets frozen classes crop verdict_only check export seed batch_size"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Study:
     """docs/commands.md explains the fields. `train` holds `data` and arguments of `train`."""
 
     data: str
-    threat: str
+    threat: str | None = None
     model: str | None = None
     train: dict[str, Any] | None = None
     attacks: list[str] | None = None
@@ -34,13 +36,15 @@ class Study:
     std: list[float] | None = None
     features: str | None = None
     classes: list[str] | None = None
-    size: int | str | list[int] | None = None
+    size: Any = None
     crop: float | None = None
     label: str | None = None
     drop: list[str] = field(default_factory=list)
     limit: int | None = None
     first: int | None = None
     target: int | str | None = None
+    every_target: bool = False
+    surrogates: list[str] = field(default_factory=list)
     fit_data: str | None = None
     outliers: list[str] = field(default_factory=list)
     bounds: Any = (0, 1)
@@ -54,70 +58,111 @@ class Study:
     batch_size: int | None = None
 
     def run(self, out: str | Path) -> Run:
+        require_free(out, RUN_FILES)
+        plan = self.plan()
+        return plan.evaluate(plan.model(Path(out) / "model"), out)
+
+    def plan(self) -> "Plan":
         """Checks what is cheap to check before anything is loaded or trained."""
+        if self.threat is None:
+            raise InputError("The key 'threat' is missing. Add it.")
         if (self.model is None) == (self.train is None):
             raise InputError("Give either a model or a [train] table, and not both.")
         if self.limit is not None and self.first is not None:
             raise InputError("Give either limit or first, and not both.")
-        require_free(out, RUN_FILES)
-        Threat.parse(self.threat, (0, 1e17))
+        if self.every_target and self.target is not None:
+            raise InputError("Give either target or every_target, and not both.")
+        parse_threat(self.threat, (0, 1e17), (2**15, 2**15))
         attacks = None if self.attacks is None else list(map(parse_method, self.attacks))
-        data = self._load(self.data)
+        data, target = self.load(self.data), self.target
+        classes = data.classes if self.every_target else 0
         data = data if self.first is None else data.first(self.first)
         data = data if self.limit is None else data.subset(self.limit, self.seed)
+        data, targets = data.towards_every_class(classes) if classes else (data, target)
         options: dict[str, Any] = {
             "threat": self.threat,
             "attacks": attacks,
-            "target": self.target,
-            "fit_data": None if self.fit_data is None else self._load(self.fit_data),
+            "target": targets,
+            "surrogates": list(map(load_model, self.surrogates)),
+            "fit_data": None if self.fit_data is None else self.load(self.fit_data),
             "outliers": self._outliers(),
+            "size": self.size,
             **{name: getattr(self, name) for name in _PASSED_ON.split()},
         }
-        if self.model is not None:
-            model = load_model(self.model, self.weights, self.mean, self.std, self.features)
-        else:
-            model = self._trained(Path(out) / "model", data, options)
-        return evaluate(model, data, out=out, check=self.check, export=self.export, **options)
+        plan = Plan(self, data, options)
+        if self.train is not None:
+            plan.rehearse()
+        return plan
 
-    def _load(self, source: str) -> Data:
+    def load(self, source: str) -> Data:
         return load_data(source, label=self.label, drop=self.drop)
-
-    def _trained(self, folder: Path, data: Data, options: dict[str, Any]) -> Model:
-        from advbench.studies.train import train
-
-        if any(one is not None for one in (self.weights, self.mean, self.std, self.features)):
-            raise InputError(
-                "weights, mean, std and features go with a model, not with [train]. Remove them."
-            )
-        settings = {
-            "seed": self.seed,
-            "bounds": self.bounds,
-            "size": self.size,
-            **(self.train or {}),
-        }
-        training = self._load(settings.pop("data"))
-        # A rehearsal on a constant model meets any bad input before training, not after it.
-        row = np.arange(training.classes, dtype=np.float32) * 2
-        constant = from_jax(lambda _, x: x.reshape(len(x), -1)[:, :1] * 0 + row)
-        choose_methods(
-            options["attacks"],
-            constant,
-            Threat.parse(self.threat, self.bounds).norm,
-            self.target is not None,
-        )
-        if self.size is None and training.x.shape[1:] != data.x.shape[1:]:
-            raise InputError(
-                f"The examples of {training.name} and {data.name} differ in shape. Use one shape."
-            )
-        rehearsal: dict[str, Any] = options | {
-            "threat": "linf:0",
-            "attacks": "fgsm",
-            "check": False,
-        }
-        evaluate(replace(constant, class_names=training.class_names), data, **rehearsal)
-        return train(training, out=folder, **settings)
 
     def _outliers(self) -> dict[str, Any]:
         stems = [Path(source).stem for source in self.outliers]
         names = stems if len(set(stems)) == len(stems) else self.outliers
         return dict(zip(names, map(load_data, self.outliers), strict=True))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A study whose data is loaded, with the arguments for `evaluate`."""
+
+    study: Study
+    data: Data
+    options: dict[str, Any]
+
+    def evaluate(self, model: Model, out: str | Path) -> Run:
+        return evaluate(model, self.data, out=out, **self.options)
+
+    def model(self, folder: Path) -> Model:
+        """Loads it, or trains it. A network that is trained is saved in `folder`."""
+        from advbench.studies.train import train
+
+        study = self.study
+        if study.model is not None:
+            return load_model(study.model, study.weights, study.mean, study.std, study.features)
+        settings = {"seed": study.seed, "bounds": study.bounds, **(study.train or {})}
+        if settings.get("network") in ESTIMATORS:
+            return fit_estimator(
+                settings["network"], self._training, study.bounds, settings["seed"]
+            )
+        settings = {key: value for key, value in settings.items() if key not in ("data", "first")}
+        return train(self._training, out=folder, size=study.size, **settings)
+
+    def rehearse(self) -> None:
+        """A run on a constant model meets any bad input before training, not after it."""
+        study, training, options = self.study, self._training, self.options
+        if any(one is not None for one in (study.weights, study.mean, study.std, study.features)):
+            raise InputError(
+                "weights, mean, std and features go with a model, not with [train]. Remove them."
+            )
+        from advbench.models.networks import NETWORKS  # Flax is slow to import.
+
+        network = (study.train or {}).get("network")
+        if network not in (None, *NETWORKS, *ESTIMATORS):
+            raise unknown("network", network, [*NETWORKS, *ESTIMATORS])
+        if study.size is None and training.x.shape[1:] != self.data.x.shape[1:]:
+            raise InputError(
+                f"The examples of {training.name} and {self.data.name} differ in shape. Use one."
+            )
+        row = np.arange(training.classes, dtype=np.float32) * 2
+        constant = from_function(
+            lambda x: np.tile(row, (len(x), 1)), class_names=training.class_names
+        )
+        rehearsal: dict[str, Any] = {
+            "threat": "linf:0",
+            "attacks": None,
+            "check": False,
+            "export": None,
+        }
+        shape = evaluate(constant, self.data, **options | rehearsal).adversarial.shape[1:]
+        kind = constant if network in ESTIMATORS else from_jax(lambda _, x: x)
+        norm = parse_threat(options["threat"], study.bounds, shape).norm
+        targeted, surrogates = options["target"] is not None, bool(options["surrogates"])
+        choose_methods(options["attacks"], kind, norm, targeted, surrogates)
+
+    @cached_property
+    def _training(self) -> Data:
+        settings = self.study.train or {}
+        data = self.study.load(settings["data"])
+        return data.first(settings["first"]) if "first" in settings else data

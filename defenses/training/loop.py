@@ -40,6 +40,8 @@ def fit(
     weights = {
         name: _initial(name, leaf.shape, generator) for name, leaf in named(model.params).items()
     }
+    if "centres" in weights:
+        weights |= _initial_units(len(weights["centres"]), inputs, generator)
     params = with_weights(model, weights, "The initial weights").params
     module: Any = model.function.apply.build(params)
     module.train()
@@ -77,6 +79,14 @@ def fit(
                 )
             on_progress((done + 1) / steps)
     return replace(model, params=params), total / batches
+
+
+def _initial_units(count: int, inputs: Inputs, generator: np.random.Generator) -> dict[str, Any]:
+    """Radial units start on examples, a little narrower than those lie apart."""
+    centres = inputs.read(generator.choice(len(inputs), count, replace=count > len(inputs)))
+    centres = centres.reshape(count, -1)
+    width = math.sqrt(centres.var(axis=0).sum()) or 1
+    return {"centres": centres, "log_widths": np.full(count, math.log(width), np.float32)}
 
 
 def _initial(name: str, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:

@@ -6,17 +6,22 @@ import pytest
 import advbench
 import advbench.strategies
 from advbench.attacks.base import REGISTRY
-from tests.helpers import Linear, compilations
+from tests.helpers import Linear, brief, compilations
 
-ORDERS = {"linf": np.inf, "l2": 2, "l0": 0}
-BUILT_IN = {name: kind for name, kind in REGISTRY.items() if kind.__module__.startswith("advbench")}
+ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
+# The threats that are no balls have their contracts in tests/test_other_threats.py.
+BUILT_IN = {
+    name: kind
+    for name, kind in REGISTRY.items()
+    if kind.__module__.startswith("advbench") and kind.norms[0] in ORDERS
+}
 CASES = [(name, norm) for name, kind in BUILT_IN.items() for norm in kind.norms]
 every_case = pytest.mark.parametrize(("name", "norm"), CASES)
 every_attack = pytest.mark.parametrize("name", BUILT_IN)
 
 
-def brief(name):
-    return f"{name}:queries=400" if hasattr(REGISTRY[name], "queries") else name
+def wide(name):
+    return "linf:0.3" if "linf" in REGISTRY[name].norms else "l2:2"
 
 
 def sizes(change, norm):
@@ -27,7 +32,7 @@ def sizes(change, norm):
 def test_breaks_nothing_below_the_exact_distance(name, norm):
     case = Linear(lead=4 if norm == "l0" else 0)
     radius = case.splitting_radius(norm)
-    run = case.evaluate(threat=f"{norm}:{radius}", attacks=brief(name))
+    run = case.evaluate(threat=f"{norm}:{radius}", **brief(name, case.model))
     out_of_reach = case.distances(norm) > radius
     assert out_of_reach.any()
     assert run.robust[out_of_reach].all()
@@ -37,10 +42,10 @@ def test_breaks_nothing_below_the_exact_distance(name, norm):
 
 @every_case
 def test_stays_in_ball_and_box_at_the_walls(name, norm):
-    case, radius = Linear(), {"linf": 0.3, "l2": 1.0, "l0": 3}[norm]
+    case, radius = Linear(), {"linf": 0.3, "l2": 1.0, "l1": 2.0, "l0": 3}[norm]
     case.x[:8], case.x[8:16], case.x[16:] = 0, 1, case.x[16:].round()
     case.y = case.logits(case.x).argmax(axis=1)
-    points = case.evaluate(threat=f"{norm}:{radius}", attacks=brief(name)).adversarial
+    points = case.evaluate(threat=f"{norm}:{radius}", **brief(name, case.model)).adversarial
     assert points.dtype == np.float32
     assert 0 <= points.min() <= points.max() <= 1
     assert 0 < sizes(points - case.x, norm).max() <= radius * (1 + 1e-5)
@@ -49,25 +54,31 @@ def test_stays_in_ball_and_box_at_the_walls(name, norm):
 @every_case
 def test_radius_zero_is_the_identity(name, norm):
     case = Linear()
-    run = case.evaluate(threat=f"{norm}:0", attacks=brief(name))
+    run = case.evaluate(threat=f"{norm}:0", **brief(name, case.model))
     assert np.array_equal(run.adversarial, case.x)
     assert run.robust_accuracy == run.clean_accuracy == 1
 
 
 @every_case
 def test_a_sweep_over_radii_and_weights_compiles_once(name, norm):
-    radii = {"linf": (0.02, 0.01, 0.05), "l2": (0.1, 0.05, 0.2), "l0": (1, 2, 3)}[norm]
-    Linear().evaluate(threat=f"{norm}:{radii[0]}", attacks=brief(name))
+    radii = {
+        "linf": (0.02, 0.01, 0.05),
+        "l2": (0.1, 0.05, 0.2),
+        "l1": (0.2, 0.1, 0.5),
+        "l0": (1, 2, 3),
+    }[norm]
+    (case := Linear()).evaluate(threat=f"{norm}:{radii[0]}", **brief(name, case.model))
     with compilations() as compiled:
         for seed, radius in enumerate(radii[1:]):
-            Linear(seed=seed).evaluate(threat=f"{norm}:{radius}", attacks=brief(name))
+            Linear(seed=seed).evaluate(threat=f"{norm}:{radius}", **brief(name, case.model))
     assert not compiled
 
 
 @every_attack
 def test_verdicts_do_not_depend_on_the_batch_size(name):
     case = Linear(examples=8)
-    options = {"threat": f"linf:{case.splitting_radius('linf')}", "attacks": brief(name)}
+    norm = REGISTRY[name].norms[0]
+    options = {"threat": f"{norm}:{case.splitting_radius(norm)}", **brief(name, case.model)}
     first, *others = (case.evaluate(batch_size=size, **options).robust for size in (1, 3, 8))
     assert all(np.array_equal(first, other) for other in others)
 
@@ -76,7 +87,7 @@ def test_verdicts_do_not_depend_on_the_batch_size(name):
 @pytest.mark.parametrize(("shape", "classes"), [((4, 32, 1), 2), ((32, 4, 1), 3), ((3,), 2)])
 def test_runs_on_odd_shapes_and_few_classes(name, shape, classes):
     case = Linear(shape, classes, examples=4)
-    run = case.evaluate(threat="linf:0.3", attacks=brief(name), verdict_only=True)
+    run = case.evaluate(threat=wide(name), **brief(name, case.model), verdict_only=True)
     assert run.adversarial.shape == case.x.shape
     assert run.robust_accuracy < 1
 
@@ -84,7 +95,7 @@ def test_runs_on_odd_shapes_and_few_classes(name, shape, classes):
 @every_attack
 def test_reaches_a_target_or_refuses_one(name):
     case = Linear()
-    options = {"threat": "linf:0.3", "attacks": brief(name), "target": (case.y + 1) % 4}
+    options = {"threat": wide(name), **brief(name, case.model), "target": (case.y + 1) % 4}
     if not REGISTRY[name].can_target:
         with pytest.raises(advbench.InputError, match=r"cannot aim.*These apply:.*pgd"):
             case.evaluate(**options)

@@ -7,7 +7,7 @@ from PIL import Image
 
 import advbench
 from advbench.config import read_config, shipped_configs
-from advbench.studies.study import Study
+from advbench.studies.series import run_config
 
 TRAIN = '\n[train]\ndata = "digits:train"'
 
@@ -90,9 +90,12 @@ def test_a_bad_config_gets_one_message_before_any_training(command, text, messag
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_runs(name, tmp_path):
-    settings = read_config(name) | {"limit": 10}
-    settings["train"]["epochs"] = 1
-    assert Study(**settings).run(tmp_path).broken.any()
+    settings = read_config(name, "digits:test", "digits:train") | {"size": None, "check": False}
+    settings |= {"first": 2} if "first" in settings else {"limit": 10}
+    settings["train"] |= {"epochs": 3, "first": 300}
+    result = run_config(settings, tmp_path)
+    assert any(run.broken.any() for run in getattr(result, "runs", {}).values() or result)
+    assert (tmp_path / "report.html").exists()
 
 
 def test_list_names_everything(command):

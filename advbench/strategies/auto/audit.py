@@ -9,7 +9,8 @@ from advbench.engine import Engine
 from advbench.strategies.auto import blind, trust
 from advbench.strategies.auto.contest import Contest
 from advbench.strategies.auto.heats import Heat
-from advbench.strategies.base import Findings, Hunt
+from advbench.strategies.base import Hunt
+from advbench.strategies.context import Findings
 
 RIVALS = 9
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from advbench.attacks import Attack, Coordinate, HopSkipJump, Problem, Square
-from advbench.strategies.base import Findings, Hunt
+from advbench.strategies.base import Hunt
+from advbench.strategies.context import Findings
 
 QUERIES = 5000
 _WIDEST_TABLE = 128  # a longer vector may be a signal or a flattened image
@@ -13,6 +14,8 @@ _WIDEST_TABLE = 128  # a longer vector may be a signal or a flattened image
 
 def by_scores(problems: Problem, queries: int = QUERIES) -> list[Attack[Any]]:
     shape = problems.x.shape[1:]
+    if problems.threat.norm not in Square.norms:
+        return [Coordinate(queries)]
     if len(shape) > 1:
         return [Square(queries)]
     return [Coordinate(queries), *([Square(queries)] if shape[0] > _WIDEST_TABLE else [])]

@@ -15,7 +15,10 @@ from advbench.strategies.auto import blind, trust
 from advbench.strategies.auto.audit import Audit
 from advbench.strategies.auto.contest import WAVE, Contest, make_plan
 from advbench.strategies.auto.heats import Heat
-from advbench.strategies.base import Findings, Hunt, Strategy
+from advbench.strategies.base import Hunt, Strategy
+from advbench.strategies.context import Findings
+from advbench.strategies.transfer import Transfer
+from advbench.threat import NORMS
 
 
 class Effort(NamedTuple):
@@ -57,6 +60,7 @@ class Auto(Strategy):
 
     name = "auto"
     needs = "labels"
+    norms = NORMS
 
     effort: str = "quick"
 
@@ -79,6 +83,8 @@ class Auto(Strategy):
         trust.check_saturation(hunt)
         if not _can_climb(hunt.engine, hunt.problems):
             hunt.findings["no gradients"] += 1
+            _transfer(hunt)
+            everyone = hunt.survivors
             if "scores" in hunt.engine.offers:
                 blind.search(hunt, everyone, blind.by_scores(hunt.problems), hunt.verdict_only)
                 trust.check_scores(hunt)
@@ -92,6 +98,7 @@ class Auto(Strategy):
         for boost in effort.boosts:
             _narrow_down(contest, boost)
         trust.check_gradients(hunt, contest)
+        _transfer(hunt)
         _marathon(contest, effort.marathon)
         for failed in range(WIDENINGS + 1):
             if effort.audit.passes(hunt, contest, everyone=failed == WIDENINGS):
@@ -102,12 +109,22 @@ class Auto(Strategy):
 
     def explain(self, findings: Findings) -> list[str]:
         audit = EFFORTS[self.effort].audit
-        return trust.explain(findings) + blind.explain(findings) + audit.explain(findings)
+        return (
+            trust.explain(findings)
+            + Transfer().explain(findings)
+            + blind.explain(findings)
+            + audit.explain(findings)
+        )
 
 
 def _can_climb(engine: Engine, problems: Problem) -> bool:
     first = problems.take(np.arange(1))
     return engine.can_run(Climb(), first._replace(plan=make_plan(first.x, np.zeros(1), [PROBE])))
+
+
+def _transfer(hunt: Hunt) -> None:
+    if hunt.context.surrogates and hunt.engine.threat.norm in Transfer.norms:
+        Transfer().attack(hunt, hunt.survivors)
 
 
 def _narrow_down(contest: Contest, boost: int) -> None:

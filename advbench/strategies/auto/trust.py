@@ -6,7 +6,8 @@ from advbench.attacks.climb import Climb
 from advbench.strategies.auto import blind
 from advbench.strategies.auto.contest import WAVE, Contest, make_plan
 from advbench.strategies.auto.heats import Heat
-from advbench.strategies.base import Findings, Hunt
+from advbench.strategies.base import Hunt
+from advbench.strategies.context import Findings
 
 SATURATING_LEAD = 50
 
