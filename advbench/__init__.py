@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from advbench.studies.photo import attack_photo as attack_photo
     from advbench.studies.train import train as train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `advbench --help` does not wait for JAX.
 _HOMES = {

@@ -162,7 +162,9 @@ class Threat:
             return fall / self.fall_rate(x, gradient)
         gains = jnp.abs(gradient) * self.room(x, -gradient)
         worth = gains if self.norm == "l0" else jnp.abs(gradient)
-        used = Threat("l1", fall)._filled(lambda cut: jnp.where(worth > cut, gains, 0), worth.max())
+        used = Threat("l1", fall)._filled(
+            lambda cut: jnp.where(worth > cut, gains, 0), worth.max(), 5
+        )
         size, reached = (used / jnp.maximum(worth, 1e-30)).sum(), used.sum()
         return jnp.where(reached > 0, size * fall / reached, 1e30)
 
@@ -213,7 +215,7 @@ class Threat:
         length = jnp.minimum(jnp.sqrt(square), longest) * jnp.abs(direction)
         return self.into_box(x + jnp.sign(direction) * jnp.minimum(length, jnp.abs(room)))
 
-    def _filled(self, moves: Callable[[Array], Array], highest: Array) -> Array:
+    def _filled(self, moves: Callable[[Array], Array], highest: Array, halvings: int = 12) -> Array:
         """`moves(cut)`, which falls to 0 at `highest`, at the cut where it fills the ℓ1 ball."""
 
         def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -221,7 +223,7 @@ class Threat:
             over = moves(middle).sum() > self.radius
             return jnp.where(over, middle, ends[0]), jnp.where(over, ends[1], middle)
 
-        more, less = map(moves, lax.fori_loop(0, 12, halve, (0 * highest, highest)))
+        more, less = map(moves, lax.fori_loop(0, halvings, halve, (0 * highest, highest)))
         share = (self.radius - less.sum()) / jnp.maximum((more - less).sum(), 1e-30)
         return less + jnp.clip(share, 0, 1) * (more - less)
 

@@ -37,7 +37,7 @@ class CW(MinimumNorm[Descent]):
     name = "cw"
     norms = ("l2",)
 
-    steps: int = 100
+    steps: int = 70
     restarts: int = 1
 
     def __post_init__(self) -> None:

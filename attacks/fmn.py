@@ -41,7 +41,7 @@ class FMN(MinimumNorm[Ball]):
     name = "fmn"
     norms = ("linf", "l2", "l1", "l0")
 
-    steps: int = 40
+    steps: int = 28
     restarts: int = 1
 
     def __post_init__(self) -> None:

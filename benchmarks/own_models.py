@@ -101,7 +101,7 @@ def our_table(kind, count, radius):
 
 def peer_table(kind, count, radius):
     from art.attacks.evasion import HopSkipJump
-    from art.estimators.classification import SklearnClassifier
+    from art.estimators.classification import BlackBoxClassifier
 
     model, x, y = _detector(kind, count)
     settings = {
@@ -111,7 +111,9 @@ def peer_table(kind, count, radius):
         "batch_size": 1000,
         "verbose": False,
     }
-    attack = HopSkipJump(SklearnClassifier(model, clip_values=(0, 1)), **settings)
+    box = BlackBoxClassifier(lambda x: np.eye(2)[model.predict(x)], x.shape[1:], 2, (0, 1))
+    box.predict = lambda x, **_: np.eye(2)[model.predict(x)]  # In one call, not in batches of 128.
+    attack = HopSkipJump(box, **settings)
     points, seconds = timed(attack.generate, x)
     broken = (model.predict(points) != y) & (np.abs(points - x).max(axis=1) <= radius)
     return int((~broken).sum()), seconds

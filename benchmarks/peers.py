@@ -88,6 +88,9 @@ def foolbox_attack(name, **settings):
         if name == "SpatialAttack":
             with torch.no_grad():
                 return made(**settings)(model, x, y)[0]
+        if name == "HopSkipJumpAttack":  # Its own search for a start can fail, so it gets ours.
+            apart = torch.cdist(x.flatten(1), x.flatten(1)).masked_fill(y == y[:, None], torch.inf)
+            return made(**settings).run(model, x, y, starting_points=x[apart.argmin(1)])
         return made(**settings).run(model, x, y)
 
     return attack

@@ -134,7 +134,8 @@ def _write_parquet(export: Export, path: Path) -> Inputs:
     label, model = "label", export.engine.model
     while label in names:
         label += "_"
-    labels = np.array(model.class_names)[export.goal.label] if model.class_names else export.labels
+    named = len(model.class_names or ()) > export.goal.label.max()
+    labels = np.array(model.class_names)[export.goal.label] if named else export.labels
     parquet.write_table(pa.table([*columns, labels], [*names, label]), path)
     table = load_data(path, label=label).x
     return export.like_inputs(table.coded_like(source) if isinstance(source, Table) else table)

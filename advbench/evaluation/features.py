@@ -156,7 +156,10 @@ def _place(feature: Any, inputs: Inputs) -> int:
     names, count = inputs.feature_names, inputs.shape[0]
     if len(inputs.shape) > 1:
         raise InputError("Only a table's features have names and positions. Give a whole array.")
-    if names is not None and not isinstance(feature, Integral):
+    by_position = isinstance(feature, Integral) or (
+        str(feature).isdecimal() and feature not in (names or ())
+    )
+    if names is not None and not by_position:
         return find_column(names, str(feature))
     if not str(feature).strip().isdecimal() or int(feature) >= count:
         raise InputError(f"There is no feature {feature!r}. Give a position from 0 to {count - 1}.")

@@ -83,9 +83,11 @@ class Job:
 
     def announce(self, methods: Iterable[Method]) -> None:
         engine, inputs = self._engine, self._inputs
+        if engine.threat.radius == 0:
+            return
         problems = engine.blank_problem(inputs.shape, self._goal.target is not None)
         work = sum(method.work(problems, engine.offers) for method in methods)
-        passes = len(inputs) * (1 + self._accuracy * (1 + work * (engine.threat.radius > 0)))
+        passes = len(inputs) * (1 + self._accuracy * (1 + work))
         row = engine.row_seconds + _STEP_SECONDS_PER_VALUE * np.prod(inputs.shape)
         seconds = _COMPILING_SECONDS + passes * row * engine.draws
         announce(

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pyarrow import parquet
 
 import advbench
+from advbench.report import write_report
 from advbench.store.files import summary
 from advbench.store.folder import staged
 from tests.helpers import Linear
@@ -58,3 +60,13 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "summary.json").write_text('{"format_version": 99}')
     with pytest.raises(advbench.InputError, match="Upgrade"):
         advbench.load_run(tmp_path)
+
+
+def test_a_run_stored_by_version_0_1_opens_whole(tmp_path):
+    folder = Path(__file__).parent / "run-0.1"
+    run, stored = advbench.load_run(folder), json.loads((folder / "summary.json").read_text())
+    again = json.loads(json.dumps(summary(run), default=lambda value: value.tolist()))
+    assert again["setup"].items() >= stored.pop("setup").items()
+    assert again.items() >= stored.items()
+    assert np.array_equal(run["pgd"].adversarial, np.load(folder / "attacks/pgd.npy"))
+    write_report([run], tmp_path / "report.html")
