@@ -7,7 +7,7 @@ demo: $(VENV)/.has-core
 	$(VENV)/bin/advbench demo
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/pytest -n 2
+	$(VENV)/bin/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .

@@ -119,7 +119,7 @@ def test_a_blind_search_is_no_evidence_of_robustness():
         advbench.from_jax(ensemble), np.full((1, 500), 0.1), [0], threat="linf:0.1"
     )
     assert run.undecided.all()
-    assert "blind" in " ".join(run["auto"].notes)
+    assert "search by labels" in " ".join(run["auto"].notes)
 
 
 def test_a_mean_of_softmaxes_is_not_taken_for_one():
