@@ -30,12 +30,15 @@ class Doubt(NamedTuple):
 
 
 def diagnose(engine: Engine, sample: Sample, labels: np.ndarray) -> Doubt | None:
+    if (sample.outputs.logits.argmax(axis=1) == labels).mean() >= SUSPICIOUS:
+        return None
+    # Copies of one example are no further evidence.
+    rows = np.array(list({hash(x.tobytes()): row for row, x in enumerate(sample.x)}.values()))
+    sample, labels = Sample(sample.ids[rows], sample.x[rows], sample.outputs.take(rows)), labels[rows]
     predicted, chance = sample.outputs.logits.argmax(axis=1), 1 / engine.classes
     correct, count = predicted == labels, len(labels)
     accuracy = correct.mean()
     by_chance = accuracy <= chance + 0.1 * (1 - chance)
-    if accuracy >= SUSPICIOUS and not by_chance:
-        return None
     finding = f"Clean accuracy is {accuracy:.1%} on {count:,} example(s)"
     finding += f", where chance is {chance:.1%}." if by_chance else "."
     if count < FEWEST:

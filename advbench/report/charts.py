@@ -59,10 +59,10 @@ def overlap(run: Run) -> dict[str, list[int]] | None:
     by_white, by_black = np.any(white, axis=0), np.any(black, axis=0)
     ids = np.array(run.setup["rows"] or range(len(run.robust)))
     groups = {
-        "Both": by_white & by_black,
+        "Broken by both kinds": by_white & by_black,
         "Only white-box attacks": by_white & ~by_black,
         "Only black-box attacks": by_black & ~by_white,
-        "Neither": run.attacked & ~run.broken,
+        "Broken by neither": run.attacked & ~run.broken,
     }
     return {name: ids[mask].tolist() for name, mask in groups.items()}
 

@@ -55,6 +55,11 @@ def test_a_model_that_is_merely_poor_passes():
     assert not evaluate(CASE.model, y).notes
 
 
+def test_copies_of_a_few_wrong_examples_prove_no_mistake():
+    x, y = CASE.x[:6].repeat(10, axis=0), ((CASE.y[:6] + [0, 0, 1, 1, 1, 1]) % 8).repeat(10)
+    assert not advbench.evaluate(CASE.model, x, y, threat="linf:0", check=True).notes
+
+
 def test_the_check_sees_past_the_first_block_of_a_sorted_set(monkeypatch):
     monkeypatch.setattr("advbench.data.inputs._BLOCK_EXAMPLES", 30)
     y = np.where(np.arange(120) < 30, (CASE.y + 1 + np.arange(120) % 7) % 8, CASE.y)
