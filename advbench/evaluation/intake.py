@@ -46,7 +46,9 @@ def suited(model: Model, data: Data, name: str = "x") -> tuple[Model, Inputs]:
     """The examples as the model takes them, not yet bounded. The model learns to read them."""
     x = data.x
     if isinstance(x, Photos):
-        channels = model.framing.channels or x.framing.channels
+        channels = (
+            model.framing.channels if model.framing.channels in (1, 3) else x.framing.channels
+        )
         x = replace(x, framing=model.framing._replace(channels=channels))
     elif isinstance(x, Table) and model.feature_names is not None:
         given = set(map(plain, x.feature_names))
@@ -62,7 +64,8 @@ def suited(model: Model, data: Data, name: str = "x") -> tuple[Model, Inputs]:
                 replace(x, coded=True),
             )
     shape = example_shape(x, name)
-    wanted = model.transposes or model.input_shape == (*shape[1:], shape[0])
+    moved = model.input_shape == (*shape[1:], shape[0])
+    wanted = (model.transposes or moved) and model.framing.channels != shape[-1]
     return model, Inputs(x, 0, 1, name, channels_first=wanted and looks_channels_first(shape))
 
 

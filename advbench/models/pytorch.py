@@ -36,9 +36,9 @@ def frozen_copy(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def input_channels(module: torch.nn.Module) -> int | None:
-    """Those of its first convolution, if they are an image's."""
+    """Those of its first convolution."""
     first = next((part for part in module.modules() if isinstance(part, torch.nn.Conv2d)), None)
-    return first.in_channels if first is not None and first.in_channels in (1, 3) else None
+    return None if first is None else first.in_channels
 
 
 def read_state(path: str | Path, module: torch.nn.Module) -> dict[str, Any]:

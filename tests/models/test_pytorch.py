@@ -180,3 +180,9 @@ def test_a_faster_form_that_changes_the_outputs_is_not_used():
     assert (
         model.function.apply.examine(model.params, IMAGES.movedim(1, -1).numpy())[0].faster is None
     )
+
+
+def test_a_short_image_of_many_channels_is_not_taken_for_channels_first():
+    module = nn.Sequential(nn.Conv2d(5, 2, (3, 6)), nn.Flatten())
+    y = module(IMAGES.movedim(-1, 1)).argmax(1)
+    assert advbench.evaluate(module, IMAGES, y, threat="linf:0").clean_accuracy == 1
