@@ -56,7 +56,7 @@ def test_a_model_that_is_merely_poor_passes():
 
 
 def test_copies_of_a_few_wrong_examples_prove_no_mistake():
-    x, y = CASE.x[:6].repeat(10, axis=0), ((CASE.y[:6] + [0, 0, 1, 1, 1, 1]) % 8).repeat(10)
+    x, y = CASE.x[:6].repeat(10, axis=0), ((CASE.y[:6] + (np.arange(6) > 1)) % 8).repeat(10)
     assert not advbench.evaluate(CASE.model, x, y, threat="linf:0", check=True).notes
 
 
