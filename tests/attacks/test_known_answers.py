@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,3 +131,22 @@ def test_no_attack_breaks_what_is_proven_robust():
     assert len(proven) == 476
     assert run.robust[proven].all()
     assert run["pgd"].robust.sum() <= 480
+
+
+LARGE_SALIENCY = """
+import numpy as np, advbench
+generator = np.random.default_rng(0)
+w, x = generator.standard_normal((3072, 1000), "f"), generator.random((4, 224, 224, 3), "f")
+apply = lambda w, x: x.reshape(-1, 32, 7, 32, 7, 3).mean((2, 4)).reshape(len(x), -1) @ w
+model, y = advbench.from_jax(apply, w), apply(w, x).argmax(axis=1)
+run = advbench.evaluate(model, x, y, threat="l0:20", attacks="saliency")
+print((run.adversarial != x).sum(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory as Linux gives it")
+def test_saliency_on_imagenet_sizes_needs_under_2_gib():
+    done = subprocess.run([sys.executable, "-c", LARGE_SALIENCY], capture_output=True, check=True)
+    changed, kibibytes = map(int, done.stdout.split())
+    assert changed > 0
+    assert kibibytes < 2 * 2**20
