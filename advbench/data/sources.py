@@ -1,5 +1,6 @@
 """Turns the name of a data set, or whatever holds one in Python, into examples."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -28,11 +29,15 @@ def load_data(
     source: str | Path, *, label: str | None = None, drop: str | Iterable[str] = ()
 ) -> Data:
     """Reads a folder of class folders, an `.npz`, CSV or Parquet file, `tfds:NAME[:SPLIT]`, or
-    `digits:train` or `digits:test` (4,000 and 1,000 MNIST digits).
+    `digits:train` or `digits:test` (4,000 and 1,000 MNIST digits). A file of CIFAR-10-C is read
+    whole as `fog.npy`, and at one severity as `fog.npy:3`.
 
     In a table, `label` names the column of labels, and `drop` those that are no features.
     """
     name, path = str(source), Path(source).expanduser()
+    severity = None
+    if not path.exists() and (parts := re.fullmatch(r"(.*\.npy):(\w*)", name, re.IGNORECASE)):
+        path, severity = Path(parts[1]).expanduser(), parts[2]
     drop = [drop] if isinstance(drop, str) else list(drop)
     kind = name.lower().partition(":")[0]
     if not path.exists() and kind not in ("tfds", "digits"):
@@ -58,7 +63,11 @@ def load_data(
         raise unknown("data set", name, BUILT_IN)
     if path.is_dir():
         return read_folder(path)
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".npy", ".pt", ".pkl", ".json", ".gz"):
+    if path.suffix.lower() == ".npy":
+        from advbench.data.corruptions.sets import read_severities
+
+        return read_severities(path, severity)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".pt", ".pkl", ".json", ".gz"):
         raise InputError(f"{name} is of a kind that is not read. Give {_KINDS}.")
     return read_npz(path)
 

@@ -1,0 +1,7 @@
+"""Common corruptions (Hendrycks and Dietterich 2019): made here, or read from the published sets."""
+
+from advbench.data.corruptions.apply import corrupt, default_family
+from advbench.data.corruptions.catalogue import CORRUPTIONS, FAMILIES, SEVERITIES
+from advbench.data.corruptions.sets import published
+
+__all__ = ["CORRUPTIONS", "FAMILIES", "SEVERITIES", "corrupt", "default_family", "published"]

@@ -1,0 +1,83 @@
+"""Blur from a lens, from frosted glass, and from a moving camera."""
+
+from functools import cache
+
+import numpy as np
+from jax import Array, random
+from scipy import ndimage
+
+from advbench.data.corruptions import filters
+from advbench.data.corruptions.filters import on_planes, separably
+from advbench.data.corruptions.pixels import draws
+
+
+@on_planes
+def defocus_blur(x: np.ndarray, keys: Array, radius: float, sigma: float) -> np.ndarray:
+    """The mean over a disc whose rim is smoothed by `sigma`."""
+    return sum(sign * separably(x, _correlation, taps) for sign, taps in _disc(radius, sigma))
+
+
+@on_planes
+def glass_blur(x: np.ndarray, keys: Array, sigma: float, reach: int, passes: int) -> np.ndarray:
+    """Blurs, moves each pixel by up to `reach` in each pass, and blurs again."""
+    count, channels, height, width = x.shape
+    x = separably(x, filters.gaussian, sigma, "nearest", 4)
+    levels = draws(random.uniform, keys, 3 * height * width).reshape(count, 3, height, width)
+    sources = _scattered(levels[:, 0], reach)
+    for level in levels.swapaxes(0, 1)[1:passes]:
+        sources = sources.take(_scattered(level, reach))
+    x = x.swapaxes(0, 1).reshape(channels, -1).take(sources, axis=1).swapaxes(0, 1)
+    return separably(x, filters.gaussian, sigma, "nearest", 4)
+
+
+@on_planes
+def motion_blur(x: np.ndarray, keys: Array, radius: int, sigma: float) -> np.ndarray:
+    """A streak within 45° of the horizontal."""
+    return filters.streaked(x, 90 * draws(random.uniform, keys, 1)[:, 0] - 45, radius, sigma)
+
+
+@on_planes
+def zoom_blur(x: np.ndarray, keys: Array, step: float, count: int) -> np.ndarray:
+    """The mean of the image and of `count` zooms: 1, 1 + step, and so on."""
+    total = 2 * x
+    for index in range(1, count):
+        total += separably(x, filters.zoom, 1 + index * step)
+    return total / (count + 1)
+
+
+@cache
+def _disc(radius: float, sigma: float) -> list[tuple[float, tuple[float, ...]]]:
+    """The kernel as a weighted sum of a few outer products of taps with themselves."""
+    half = max(int(radius), 8)
+    disc = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1]) <= radius
+    kernel = ndimage.gaussian_filter(
+        disc / disc.sum(), sigma, mode="mirror", radius=1 if radius <= 8 else 2
+    )
+    weights, taps = np.linalg.eigh(kernel)
+    return [(float(weights[k]), tuple(taps[:, k])) for k in np.flatnonzero(np.abs(weights) > 1e-6)]
+
+
+def _correlation(side: int, taps: tuple[float, ...]) -> np.ndarray:
+    return ndimage.correlate1d(np.eye(side), taps, axis=0, mode="mirror")
+
+
+def _scattered(levels: np.ndarray, reach: int) -> np.ndarray:
+    """Where each pixel comes from after one pass, as an index into the flattened batch.
+
+    The published pass runs from the last pixel to the first, and copies a neighbour onto each. It
+    was written as a swap, but swapping two views of an array is a copy.
+    """
+    _, height, width = levels.shape
+    moves = np.arange(-reach, reach)
+    offsets = np.add.outer(moves * width, moves).ravel()
+    inside = np.zeros((height, width), bool)
+    inside[reach + 1 : max(height - reach + 1, 0), reach + 1 : max(width - reach + 1, 0)] = True
+    offset = (offsets.take((levels * len(offsets)).astype(np.intp)) * inside).ravel()
+    sources = np.arange(offset.size) + offset
+    # A later neighbour has been overwritten by then, so follow it to where it came from.
+    waiting = np.flatnonzero(offset > 0)
+    while waiting.size:
+        step = offset[sources[waiting]]
+        sources[waiting] += step
+        waiting = waiting[step > 0]
+    return sources.reshape(levels.shape)
