@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import Any
 
 import jax
@@ -14,6 +15,20 @@ from advbench.errors import InputError, parse_number
 
 _ORDERS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
 NORMS = tuple(_ORDERS)
+
+
+def _on_vectors(method: Callable[..., Array]) -> Callable[..., Array]:
+    """Runs a method on flat arrays, which on the CPU is up to 15 times faster than on images."""
+
+    @wraps(method)
+    def flat(threat: "Threat", *arrays: Array) -> Array:
+        lower, upper, *vectors = (
+            one.ravel() if np.ndim(one) else one for one in (threat.lower, threat.upper, *arrays)
+        )
+        result = method(replace(threat, lower=lower, upper=upper), *vectors)
+        return result.reshape(arrays[0].shape) if result.ndim else result
+
+    return flat
 
 
 @jax.tree_util.register_dataclass
@@ -89,6 +104,7 @@ class Threat:
         """Whether a point of the box lies in the ball."""
         return self.size(point - x) <= self.radius
 
+    @_on_vectors
     def project(self, x: Array, point: Array) -> Array:
         """The nearest point that is both in the ball around `x` and in the box."""
         if self.norm == "linf":
@@ -102,6 +118,7 @@ class Threat:
             return self.into_box(x + jnp.sign(point - x) * move)
         return self._along(x, point - x, boxed - x, longest=1.0)
 
+    @_on_vectors
     def furthest(self, x: Array, direction: Array) -> Array:
         """The allowed point that lies furthest along `direction`."""
         low, high = self.edges(x)
@@ -116,6 +133,7 @@ class Threat:
             return self.into_box(x + jnp.sign(direction) * move)
         return self._along(x, self.steepest(direction), corner - x, longest=1e30)
 
+    @_on_vectors
     def steepest(self, gradient: Array) -> Array:
         """The step of norm 1 that gains most along `gradient`, however small that is.
 
@@ -141,6 +159,7 @@ class Threat:
         """How far each feature moves in a step of norm 1 that moves them all alike."""
         return features ** (-1 / (_ORDERS[self.norm] or 1))
 
+    @_on_vectors
     def shortest(self, point: Array, normal: Array, gain: Array) -> Array:
         """The shortest move d inside the box with normal·d = gain, or the nearest to that.
 
@@ -156,6 +175,7 @@ class Threat:
             length = jnp.clip(left / jnp.maximum(moving, 1e-30), length, 1e30)
         return jnp.sign(normal) * jnp.minimum(length * pace, room)
 
+    @_on_vectors
     def linear_distance(self, x: Array, gradient: Array, fall: Array) -> Array:
         """How far a linear function needs to fall by that much. Only ℓ1 and ℓ0 mind the box."""
         if self.norm in ("linf", "l2"):
@@ -168,12 +188,13 @@ class Threat:
         size, reached = (used / jnp.maximum(worth, 1e-30)).sum(), used.sum()
         return jnp.where(reached > 0, size * fall / reached, 1e30)
 
+    @_on_vectors
     def fall_rate(self, point: Array, gradient: Array) -> Array:
         """How fast a function can fall with distance: the dual norm, where there is room."""
         room = self.room(point, -gradient)
         slope = jnp.abs(gradient) * (room if self.norm == "l0" else room > 0)
         order = {"linf": 1, "l2": 2}.get(self.norm, np.inf)
-        return jnp.maximum(jnp.linalg.norm(slope.ravel(), order), 1e-30)
+        return jnp.maximum(jnp.linalg.norm(slope, order), 1e-30)
 
     def distance(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The size of each perturbation in a batch."""
@@ -231,7 +252,7 @@ class Threat:
         """Marks the `radius` features of greatest gain; earlier features win ties."""
         # Floats of one sign are ordered as their bits are, so the cut is found bit by bit. On the
         # CPU that is many times faster than a sort.
-        flat = lax.bitcast_convert_type(jnp.abs(gain).ravel(), np.int32)
+        flat = lax.bitcast_convert_type(jnp.abs(gain), np.int32)
         count = jnp.minimum(self.radius, flat.size).astype(np.int32)
 
         def refine(place: Array, cut: Array) -> Array:
@@ -240,7 +261,7 @@ class Threat:
 
         cut = lax.fori_loop(0, 31, refine, np.int32(0))
         above, tied = flat > cut, flat == cut
-        return (above | tied & (jnp.cumsum(tied) <= count - above.sum())).reshape(gain.shape)
+        return above | tied & (jnp.cumsum(tied) <= count - above.sum())
 
 
 def is_relative(text: str) -> bool:

@@ -153,3 +153,11 @@ def test_blocks_change_no_result(monkeypatch):
     assert split["pgd"].ood["mahalanobis"].scores == pytest.approx(
         whole["pgd"].ood["mahalanobis"].scores, rel=1e-3
     )
+
+
+def test_long_searches_take_turns_so_that_few_slots_idle():
+    case = Linear(examples=10)
+    options = {"threat": "linf:0.001", "attacks": "square:queries=2000"}
+    narrow, wide = (case.evaluate(batch_size=size, **options) for size in (4, 16))
+    assert narrow.adversarial == pytest.approx(wide.adversarial, abs=1e-6)
+    assert narrow.forward_passes < 1.15 * narrow["square"].table["queries"].sum()
