@@ -12,6 +12,7 @@ from advbench.attacks.genetic import Genetic, Vidnerova
 from advbench.attacks.hopskipjump import HopSkipJump
 from advbench.attacks.lbfgs import LBFGS
 from advbench.attacks.pgd import PGD
+from advbench.attacks.rays import RayS
 from advbench.attacks.saliency import Saliency
 from advbench.attacks.sgd import SGD
 from advbench.attacks.spatial import Spatial
@@ -33,6 +34,7 @@ __all__ = [
     "Genetic",
     "HopSkipJump",
     "Problem",
+    "RayS",
     "Saliency",
     "Spatial",
     "Square",

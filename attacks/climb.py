@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from advbench.attacks.base import Answer, Attack, Problem
-from advbench.attacks.stride import Motion, at_rest, stride
+from advbench.attacks.stride import Motion, at_rest, fade, stride
 from advbench.models.rewrite import Relaxation
 
 
@@ -54,7 +54,7 @@ class Climb(Attack[Path]):
         plan, gradient = problem.plan, answer.gradients[0]
         size = plan.size * state.left
         motion = stride(problem.threat, problem.x, state.motion, gradient, size, plan.jitter, key)
-        left = (1 + jnp.cos(jnp.pi * (answer.step + 1) / plan.steps)) / 2
+        left = fade((answer.step + 1) / plan.steps)
         return Path(motion, left), answer.step >= plan.steps
 
     def _lead(self, logits: Array, problem: Problem, otherwise: Array) -> Array:

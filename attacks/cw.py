@@ -8,7 +8,7 @@ from jax import Array
 
 from advbench.attacks.base import Problem
 from advbench.attacks.nearest import LANDING, MinimumNorm, Sight
-from advbench.errors import require_count
+from advbench.attacks.stride import fade
 
 INSET = 0.02  # how far tanh reaches past the box
 DECAY = 0.7  # of Adam's mean
@@ -40,10 +40,6 @@ class CW(MinimumNorm[Descent]):
     steps: int = 70
     restarts: int = 1
 
-    def __post_init__(self) -> None:
-        require_count("steps", self.steps, LANDING + 2)
-        require_count("restarts", self.restarts)
-
     def begin(self, problem: Problem, estimate: Array, slope: Array) -> tuple[Descent, Array]:
         x, (middle, half) = problem.x, _span(problem)
         estimate = jnp.minimum(estimate, jnp.sqrt((half**2 + 0 * x).sum()) / 3)
@@ -54,7 +50,7 @@ class CW(MinimumNorm[Descent]):
         self, inner: Descent, point: Array, sight: Sight, problem: Problem, key: Array
     ) -> tuple[Descent, Array]:
         x, (middle, half), done = problem.x, _span(problem), sight.step + 1
-        left = (1 + jnp.cos(jnp.pi * sight.step / (self.steps - LANDING))) / 2
+        left = fade(sight.step / (self.steps - LANDING))
         slope = jnp.maximum(jnp.sqrt((sight.gradient**2).sum()), 1e-20)
         short = (
             sight.lead

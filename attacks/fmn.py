@@ -8,8 +8,7 @@ from jax import Array
 
 from advbench.attacks.base import Problem
 from advbench.attacks.nearest import BEYOND, LANDING, MinimumNorm, Quest, Sight
-from advbench.attacks.stride import Motion, stride
-from advbench.errors import require_count
+from advbench.attacks.stride import Motion, fade, stride
 from advbench.models.rewrite import Relaxation
 
 LEAPS = 3
@@ -34,8 +33,8 @@ class FMN(MinimumNorm[Ball]):
 
     Departures from the paper, which make fewer steps do: the radius moves by Newton's estimate of
     the way to the boundary, within limits that fade; the first three steps solve the linearised
-    problem; later steps are `auto`'s, in proportion to the
-    radius, with momentum and with ReLUs softened in the backward pass.
+    problem; later steps are `auto`'s, in proportion to the radius, with momentum and with ReLUs
+    softened in the backward pass.
     """
 
     name = "fmn"
@@ -43,10 +42,6 @@ class FMN(MinimumNorm[Ball]):
 
     steps: int = 28
     restarts: int = 1
-
-    def __post_init__(self) -> None:
-        require_count("steps", self.steps, LANDING + 2)
-        require_count("restarts", self.restarts)
 
     def pace(self, problem: Problem) -> Pace:
         return Pace()
@@ -83,6 +78,5 @@ class FMN(MinimumNorm[Ball]):
         return Ball(radius, moved.velocity, inner.leaps - 1), moved.point
 
     def _left(self, step: Array, problem: Problem) -> Array:
-        """Falls from 1 to 0 along a cosine."""
         steps = self.length(problem) - LANDING * (problem.threat.norm != "l0")
-        return (1 + jnp.cos(jnp.pi * jnp.minimum(step / steps, 1))) / 2
+        return fade(jnp.minimum(step / steps, 1))

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from advbench.attacks.base import Problem
-from advbench.attacks.nearest import LANDING, MinimumNorm, Sight
-from advbench.errors import require_count
+from advbench.attacks.nearest import MinimumNorm, Sight
 
 MEMORY, ROUND = 4, 8
 SHARPNESS = 4.0  # the clean lead, at the temperature of the cross-entropy
@@ -45,10 +44,6 @@ class LBFGS(MinimumNorm[Search]):
 
     steps: int = 100
     restarts: int = 1
-
-    def __post_init__(self) -> None:
-        require_count("steps", self.steps, LANDING + 2)
-        require_count("restarts", self.restarts)
 
     def begin(self, problem: Problem, estimate: Array, slope: Array) -> tuple[Search, Array]:
         x, slope = problem.x, jnp.maximum(slope, 1e-20)

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from advbench.attacks.base import Answer, Attack, Problem
-from advbench.goal import split_logits
+from advbench.errors import require_count
+from advbench.goal import Goal, split_logits
 
 Inner = TypeVar("Inner")
 
@@ -52,6 +53,10 @@ class MinimumNorm(Attack[Quest], Generic[Inner]):
     steps: int
     restarts: int
 
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps, LANDING + 2)
+        require_count("restarts", self.restarts)
+
     def begin(self, problem: Problem, estimate: Array, slope: Array) -> tuple[Inner, Array]:
         """The first state and point, given the linearised distance and the gradient's length."""
         raise NotImplementedError
@@ -68,10 +73,11 @@ class MinimumNorm(Attack[Quest], Generic[Inner]):
         return self.restarts
 
     def start(self, problem: Problem, key: Array) -> Quest:
-        x, count = problem.x, _scouted(problem)
+        x, rivals = problem.x, scouted(problem.logits, problem.goal)
+        count = len(rivals)
         ones, far = jnp.ones(count, x.dtype), jnp.array(jnp.inf, x.dtype)
         inner, _ = self.begin(problem, ones[0], ones[0])
-        return Quest(inner, x, _rivals(problem)[0], jnp.array(-count), ones, ones, x, far)
+        return Quest(inner, x, rivals[0], jnp.array(-count), ones, ones, x, far)
 
     def ask(self, state: Quest, problem: Problem) -> Array:
         return state.point[None]
@@ -96,11 +102,13 @@ class MinimumNorm(Attack[Quest], Generic[Inner]):
         nearest = jnp.where(nearer, state.point, state.nearest)
         distance = jnp.where(nearer, size, state.distance)
 
-        scouted = np.arange(-len(state.estimates), 0) == step
-        estimates = jnp.where(scouted, threat.linear_distance(x, gradient, lead), state.estimates)
-        slopes = jnp.where(scouted, jnp.sqrt((gradient**2).sum()), state.slopes)
+        now = np.arange(-len(state.estimates), 0) == step
+        estimates = jnp.where(now, threat.linear_distance(x, gradient, lead), state.estimates)
+        slopes = jnp.where(now, jnp.sqrt((gradient**2).sum()), state.slopes)
         chosen = jnp.argsort(estimates)[problem.round % len(estimates)]
-        rival = _rivals(problem)[jnp.where(step == -1, chosen, step + 1 + len(estimates))]
+        rival = scouted(problem.logits, problem.goal)[
+            jnp.where(step == -1, chosen, step + 1 + len(estimates))
+        ]
         first = self.begin(problem, estimates[chosen], slopes[chosen])
 
         sight = Sight(step, lead, gradient, fooled, distance)
@@ -118,11 +126,8 @@ class MinimumNorm(Attack[Quest], Generic[Inner]):
         return Quest(inner, point, rival, step + 1, estimates, slopes, nearest, distance), left < 1
 
 
-def _scouted(problem: Problem) -> int:
-    return min(SCOUTED, problem.logits.size - 1) if problem.goal.target is None else 1
-
-
-def _rivals(problem: Problem) -> Array:
-    if problem.goal.target is not None:
-        return problem.goal.target[None]
-    return jax.lax.top_k(split_logits(problem.logits, problem.goal.label)[1], _scouted(problem))[1]
+def scouted(logits: Array, goal: Goal) -> Array:
+    """The classes that the estimates are for."""
+    if goal.target is not None:
+        return goal.target[None]
+    return jax.lax.top_k(split_logits(logits, goal.label)[1], min(SCOUTED, logits.size - 1))[1]

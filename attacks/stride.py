@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from advbench.threat import Threat
@@ -14,6 +15,11 @@ MOMENTUM = 0.3
 class Motion(NamedTuple):
     point: Array
     velocity: Array  # under ℓ0, the move that the point would make if it could change every feature
+
+
+def fade(share: Any) -> Any:
+    """Falls from 1 to 0 along a cosine, as `share` rises from 0 to 1."""
+    return (1 + (jnp if isinstance(share, Array) else np).cos(np.pi * share)) / 2
 
 
 def at_rest(threat: Threat, x: Array, start: Array) -> Motion:

@@ -11,7 +11,7 @@ from jax import Array
 from advbench.attacks import FMN, Problem
 from advbench.attacks.base import GRADIENT_COST
 from advbench.attacks.fmn import Ball, Pace
-from advbench.attacks.nearest import SCOUTED, Quest
+from advbench.attacks.nearest import Quest, scouted
 from advbench.attacks.stride import at_rest
 from advbench.engine import Engine
 from advbench.strategies.auto.heats import scrambled
@@ -31,6 +31,8 @@ RETRIES = (Attempt(36, Pace(2, 0.5, 0.03), "window"), Attempt(24, Pace(0.3, 0.02
 MOST_WAVES, MOST_RETRIES = 6, 3  # of rivals, for half the examples each; and of each kind of retry
 WORTHWHILE = 0.001, 0.008  # the mean share of the distance that these must gain, to go on
 FARTHEST = 1.3  # radii; an example whose nearest break is further will not come into the curve
+
+_scouted = jax.jit(jax.vmap(scouted))
 
 
 class Order(NamedTuple):
@@ -112,7 +114,8 @@ class _Search:
         estimates = hunt.search(Shrink(), np.arange(len(problems.x)), False, plan=plan).summary
         ranks = np.argsort(estimates, kind="stable")
         self.estimates = np.take_along_axis(estimates, ranks, axis=1)
-        self.rivals = np.take_along_axis(_scouted(problems), ranks, axis=1)
+        classes = np.asarray(_scouted(problems.logits, problems.goal))
+        self.rivals = np.take_along_axis(classes, ranks, axis=1)
         self.aimed = self.rivals[:, 0].copy()  # the rival of the nearest break
         self._random = np.random.default_rng([hunt.engine.seed, int(problems.id[0])])
 
@@ -131,15 +134,6 @@ class _Search:
         best = nearer & (after <= hunt.best.distance[rows])
         self.aimed[rows[best]] = rivals[best]
         return float((1 - after[nearer] / before[nearer]).sum() / max(len(rows), 1))
-
-
-def _scouted(problems: Problem) -> np.ndarray:
-    """The classes that FMN's estimates are for."""
-    goal, logits = problems.goal, problems.logits
-    if goal.target is not None:
-        return goal.target[:, None]
-    order = np.argsort(-logits, kind="stable")
-    return order[order != goal.label[:, None]].reshape(len(order), -1)[:, :SCOUTED]
 
 
 def _order(how: Attempt, starts: np.ndarray, radii: Any, rivals: Any) -> Order:

@@ -7,6 +7,7 @@ import numpy as np
 from advbench.attacks import Problem
 from advbench.attacks.base import GRADIENT_COST
 from advbench.attacks.errands import Slope, Try
+from advbench.attacks.stride import fade
 from advbench.errors import InputError, require_count
 from advbench.goal import Goal
 from advbench.strategies.base import Hunt, Strategy
@@ -86,7 +87,7 @@ class Patch(Strategy):
                 engine.search(SLOPE, jobs, False, BATCH).summary[windows].mean(axis=0, dtype=float)
             )
             mean, square = 0.7 * mean + 0.3 * gradient, 0.9 * square + 0.1 * gradient**2
-            rate = 0.3 * threat.budgets * (1 + np.cos(np.pi * (step - 1) / self.steps)) / 2
+            rate = 0.3 * threat.budgets * fade((step - 1) / self.steps)
             move = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-30)
             patch = (patch - rate * move).clip(threat.lower, threat.upper)
         return patch.astype(np.float32)

@@ -39,8 +39,10 @@ def test_a_target_is_reached_about_as_near_as_a_solver_reaches_it(attack):
     assert run.smallest_break == pytest.approx(exact, rel=0.01)
 
 
-@pytest.mark.parametrize("norm", ["linf", "l2"])
-def test_hopskipjump_nears_the_exact_distance_within_its_budget(norm):
+@pytest.mark.parametrize(
+    ("attack", "norm"), [("hopskipjump", "linf"), ("hopskipjump", "l2"), ("rays", "linf")]
+)
+def test_labels_alone_near_the_exact_distance_within_the_budget(attack, norm):
     case, rows = Linear(classes=2, examples=8), []
 
     def labels(x):
@@ -48,7 +50,7 @@ def test_hopskipjump_nears_the_exact_distance_within_its_budget(norm):
         return case.logits(x).argmax(axis=1)
 
     model = advbench.from_function(labels, "labels")
-    run = case.evaluate(model, threat=f"{norm}:0.001", attacks="hopskipjump:queries=20000")
+    run = case.evaluate(model, threat=f"{norm}:0.001", attacks=f"{attack}:queries=20000")
     assert run.smallest_break == pytest.approx(case.distances(norm), rel=0.01)
     assert sum(rows) == run.forward_passes <= 8 * 20_000
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from advbench.attacks import Attack, Coordinate, HopSkipJump, Problem, Square
+from advbench.attacks import Attack, Coordinate, HopSkipJump, Problem, RayS, Square
 from advbench.strategies.base import Hunt
 from advbench.strategies.context import Findings
 
@@ -23,8 +23,10 @@ def by_scores(problems: Problem, queries: int = QUERIES) -> list[Attack[Any]]:
 
 def by_labels(problems: Problem) -> list[Attack[Any]]:
     """Where there are few features, blind tries inside the ball find what a walk passes by."""
-    few = problems.x[0].size <= _WIDEST_TABLE
-    return [*([Coordinate(QUERIES // 5)] if few else []), HopSkipJump(QUERIES)]
+    if problems.x[0].size <= _WIDEST_TABLE:
+        return [Coordinate(QUERIES // 5), HopSkipJump(QUERIES)]
+    rays = problems.threat.norm in RayS.norms and problems.goal.target is None
+    return [*([RayS(QUERIES)] if rays else []), HopSkipJump(QUERIES)]
 
 
 def search(
