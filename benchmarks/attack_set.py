@@ -1,6 +1,8 @@
 """Minimum-norm, black-box, spatial and patch attacks beside peers, and the curve beside `auto`."""
 
 import argparse
+import os
+from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 
 import numpy as np
@@ -24,6 +26,7 @@ def cases(threat, count):
 def ours(case, attack, target=None, verdict_only=False):
     """Every image is labelled as it is predicted, so that both sides attack all of them."""
     import jax
+    import scipy.ndimage  # noqa: F401  (imports are not timed)
 
     import advbench
 
@@ -42,7 +45,8 @@ def predicted(case):
 
 def peer_distances(case, kind, name, settings, count):
     """On the first `count` images, with the seconds scaled to all."""
-    import foolbox  # noqa: F401  (imports are not timed)
+    import art.attacks.evasion  # noqa: F401  (imports are not timed)
+    import foolbox  # noqa: F401
     import torchattacks  # noqa: F401
 
     from benchmarks import peers
@@ -91,6 +95,7 @@ def cw():
     rivals = [
         ("Foolbox", "foolbox_attack", "L2CarliniWagnerAttack", {"steps": 200}, 128),
         ("torchattacks", "torchattacks_cw", None, {}, 128),
+        ("ART", "art_attack", "CarliniL2Method", {"batch_size": 64}, 64),
     ]
     distances("cw", "l2", 1024, rivals)
 
@@ -102,17 +107,37 @@ def lbfgs():
 
 def hopskipjump():
     _header("median distance")
-    rivals = [("Foolbox", "foolbox_attack", "HopSkipJumpAttack", {"steps": 10}, 64)]
-    distances("hopskipjump:queries=500", "l2", 512, rivals)
+    for norm in ("l2", "linf"):
+        foolbox = {"steps": 10, "constraint": norm}
+        art = {"norm": ORDERS[norm], "max_iter": 10, "batch_size": 256}
+        rivals = [
+            ("Foolbox", "foolbox_attack", "HopSkipJumpAttack", foolbox, 64),
+            ("ART", "art_attack", "HopSkipJump", art, 24),
+        ]
+        distances("hopskipjump:queries=500", norm, 1024, rivals)
+    distances("rays:queries=500", "linf", 1024, rivals[:1])
+
+
+def successes(attack, case, table, seconds, rivals):
+    for title, *peer in rivals:
+        theirs, time = isolated(peer_distances, case, *peer)
+        shares = (
+            f"{one.mean():.1%}" for one in (np.isfinite(theirs), table["broken"][: len(theirs)])
+        )
+        row(attack, case.model, len(table["broken"]), title, *shares, *_times(time, seconds))
 
 
 def spatial():
     _header("success")
-    for case in cases("spatial:30,3", 2048):
-        table, seconds = isolated(ours, case, "spatial", None, True)
-        theirs, time = isolated(peer_distances, case, "foolbox_attack", "SpatialAttack", {}, 256)
-        shares = (f"{one.mean():.1%}" for one in (np.isfinite(theirs), table["broken"][:256]))
-        row("`spatial`", case.model, 2048, "Foolbox", *shares, *_times(time, seconds))
+    for case in cases("spatial:30,3", 5000):
+        side = case.arrays()[0].shape[1]
+        art = {"max_translation": 300 / side, "num_translations": 5}
+        art |= {"max_rotation": 30.0, "num_rotations": 5}
+        rivals = [
+            ("Foolbox", "foolbox_attack", "SpatialAttack", {}, 512),
+            ("ART", "art_attack", "SpatialTransformation", art, 32),
+        ]
+        successes("`spatial`", case, *isolated(ours, case, "spatial", None, True), rivals)
 
 
 def peer_patch(case, target):
@@ -159,17 +184,47 @@ def peer_square(case, queries):
     return used[module(points).argmax(1) != y].numpy(), seconds
 
 
+def bare_pass(case):
+    """Seconds per row of the compiled model alone, at its best batch size, on every core."""
+    import jax
+
+    model, (x, _) = case.ours(), case.arrays()
+    forward, params = jax.jit(model.function.apply), jax.device_put(model.params)
+
+    def lane(batch):
+        for _ in range(4096 // len(batch)):
+            forward(params, batch).block_until_ready()
+
+    def cost(size):
+        batches = [jax.device_put(x[:size])] * os.cpu_count()
+        lane(batches[0])
+        with ThreadPoolExecutor() as pool:
+            return timed(lambda: list(pool.map(lane, batches)))[1] / 4096 / len(batches)
+
+    return min(map(cost, (32, 64, 128)))
+
+
 def square():
     _header("breaks, median queries")
-    for case, threat in zip(cases("", 512), ("linf:0.35", "linf:8/255", "linf:8/255"), strict=True):
+    fixed = []
+    for case, threat in zip(
+        cases("", 2048), ("linf:0.35", "linf:8/255", "linf:8/255"), strict=True
+    ):
         case = case._replace(threat=threat)
         table, seconds = isolated(ours, case, "square:queries=1000", None, True)
+        fixed.append((case.model, seconds, table["queries"].sum() * isolated(bare_pass, case)))
         theirs, time = isolated(peer_square, case, 1000)
         figures = (
             f"{len(used)}, {np.median(used):.0f}"
             for used in (theirs, table["first_break"][table["broken"]])
         )
-        row(f"`square` {threat}", case.model, 512, "AutoAttack", *figures, *_times(time, seconds))
+        row(f"`square` {threat}", case.model, 2048, "AutoAttack", *figures, *_times(time, seconds))
+        art = {"eps": case.radius, "max_iter": 1000}
+        rivals = [("ART", "art_attack", "SquareAttack", art, 128)]
+        successes(f"`square` {threat}", case, table, seconds, rivals)
+    header("Model | Our seconds | Its queries as bare passes | Ratio")
+    for model, seconds, bare in fixed:
+        row(model, f"{seconds:.1f}", f"{bare:.1f}", f"{seconds / bare:.2f}")
 
 
 def peer_genetic(case):
@@ -183,20 +238,16 @@ def peer_genetic(case):
 def genetic():
     """GenAttack's 500 generations of 10 are 5,000 queries."""
     _header("breaks")
-    case = Case("cifar10_resnet20", "cifar10_test.npz", "linf:8/255", START, START + 32)
-    (table, seconds), (theirs, time) = (
-        isolated(ours, case, "genetic", "next", True),
-        isolated(peer_genetic, case),
-    )
-    row(
-        "`genetic`",
-        case.model,
-        32,
-        "Foolbox",
-        theirs,
-        table["broken"].sum(),
-        *_times(time, seconds),
-    )
+    for model, data, threat in (
+        ("cifar10_resnet20", "cifar10_test.npz", "linf:8/255"),
+        ("cifar10_cnn_a_adv", "cifar10_test.npz", "linf:16/255"),
+        ("mnist_cnn_a_adv", "mnist_test.npz", "linf:0.4"),
+    ):
+        case = Case(model, data, threat, START, START + (32 if "resnet" in model else 64))
+        table, seconds = isolated(ours, case, "genetic", "next", True)
+        theirs, time = isolated(peer_genetic, case)
+        figures = len(table["broken"]), "Foolbox", theirs, table["broken"].sum()
+        row(f"`genetic` {threat}", model, *figures, *_times(time, seconds))
 
 
 CURVES = {

@@ -145,3 +145,15 @@ def art_patch(module, x, target, side, steps):
     )
     attack.generate(x[::2].numpy(), np.eye(10)[np.full(len(x[::2]), target)])
     return torch.from_numpy(attack.apply_patch(x[1::2].numpy(), scale=share))
+
+
+def art_attack(name, **settings):
+    """Any of ART's untargeted attacks."""
+
+    def attack(module, x, y):
+        from art.attacks import evasion
+
+        made = getattr(evasion, name)(_art_model(module, x), verbose=False, **settings)
+        return torch.from_numpy(made.generate(x.numpy(), np.eye(10)[y]))
+
+    return attack
