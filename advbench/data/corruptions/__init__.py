@@ -1,4 +1,4 @@
-"""Common corruptions (Hendrycks and Dietterich 2019): made here, or read from the published sets."""
+"""Common corruptions (Hendrycks and Dietterich 2019): made here, or read as published."""
 
 from advbench.data.corruptions.apply import corrupt, default_family
 from advbench.data.corruptions.catalogue import CORRUPTIONS, FAMILIES, SEVERITIES

@@ -6,18 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
 from advbench.data.corruptions.catalogue import CATALOGUE, CORRUPTIONS, FAMILIES, SEVERITIES
-from advbench.data.inputs import MOST_FEATURES, as_array, looks_channels_first
+from advbench.data.corruptions.draws import Draws
+from advbench.data.inputs import as_array, looks_channels_first
 from advbench.data.rows import read_rows
 from advbench.errors import InputError, require_count, unknown
-from advbench.keys import example_seeds, key_at
+from advbench.keys import example_seeds
 
-_CIFAR_SIDE = 64
-_BATCH_VALUES, _BATCH_IMAGES = 2**19, 128  # about what a core's cache holds
+_CIFAR_SIDE, _LONGEST_SIDE = 64, 4096
+_BATCH_VALUES, _BATCH_IMAGES = 2**20, 256
 _MOST_THREADS = 8
 
 
@@ -52,35 +51,27 @@ def corrupt(
     ids = _checked_ids(ids, count)
     corruption = CATALOGUE[name]
     constants = corruption.constants(family or default_family(*shape[:2]), severity)
-    words = example_seeds(seed, np.array([CORRUPTIONS.index(name)]))[0]
+    stream = CORRUPTIONS.index(name) * len(SEVERITIES) + int(severity)
+    (words,) = example_seeds(seed, np.array([stream]))
     size = min(max(_BATCH_VALUES // math.prod(shape), 1), _BATCH_IMAGES)
-    result = np.empty(
-        (count, *shape), _checked_pixels(read_rows(images, np.arange(count)[:1])).dtype
-    )
+    result = np.empty((count, *shape), _pixels(images, np.arange(min(count, 1))).dtype)
 
     def fill(start: int) -> None:
         # The last batch repeats its last image, since another shape would be compiled anew.
         rows = np.arange(size).clip(max=count - start - 1)
-        batch = _checked_pixels(read_rows(images, start + np.unique(rows)))
-        keys = _keys(words, int(severity), ids[start + rows])
-        made = corruption.function(batch if len(batch) == size else batch[rows], keys, *constants)
+        batch = _pixels(images, np.arange(start, min(start + size, count)))
+        draws = Draws(words, ids[start + rows])
+        made = corruption.function(batch if len(batch) == size else batch[rows], draws, *constants)
         result[start : start + size] = np.asarray(made)[: len(batch)]
 
-    if count:
-        fill(0)  # By itself, or each thread would compile and cache the same things.
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        list(pool.map(fill, range(size, count, size)))
+        list(pool.map(fill, range(0, count, size)))
     return result
 
 
 def default_family(height: int, width: int) -> str:
     """CIFAR's constants if the shorter side has up to 64 pixels, and otherwise ImageNet's."""
     return "cifar" if min(height, width) <= _CIFAR_SIDE else "imagenet"
-
-
-@jax.jit
-def _keys(words: Array, severity: Array, ids: Array) -> Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key_at(words, severity, 0), ids)
 
 
 def _checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -90,8 +81,11 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
             f"Only images can be corrupted, but these have the shape {shape}. Give [examples, "
             f"height, width, channels], with 1 or 3 channels.{hint}"
         )
-    if math.prod(shape[1:]) > MOST_FEATURES:
-        raise InputError(f"One image may hold {MOST_FEATURES:,} values. Shrink these {shape[1:]}.")
+    if max(shape[1:3]) > _LONGEST_SIDE:
+        raise InputError(
+            f"The images are {shape[2]}×{shape[1]} pixels. "
+            f"Shrink them to at most {_LONGEST_SIDE} a side."
+        )
     return shape
 
 
@@ -106,7 +100,9 @@ def _checked_ids(ids: Any, count: int) -> np.ndarray:
     return ids.astype(np.uint32)
 
 
-def _checked_pixels(batch: np.ndarray) -> np.ndarray:
+def _pixels(images: Any, rows: np.ndarray) -> np.ndarray:
+    """Some of the images, checked, as uint8 or float32."""
+    batch = read_rows(images, rows)
     if batch.dtype == np.uint8:
         return batch
     if batch.dtype.kind != "f":

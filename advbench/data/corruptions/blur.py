@@ -1,28 +1,33 @@
 """Blur from a lens, from frosted glass, and from a moving camera."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import iadd
 
 import numpy as np
-from jax import Array, random
 from scipy import ndimage
 
 from advbench.data.corruptions import filters
-from advbench.data.corruptions.filters import on_planes, separably
-from advbench.data.corruptions.pixels import draws
+from advbench.data.corruptions.draws import Draws
+from advbench.data.corruptions.filters import separably
+from advbench.data.corruptions.pixels import on_planes
+
+_MOST_PASSES = 3
 
 
 @on_planes
-def defocus_blur(x: np.ndarray, keys: Array, radius: float, sigma: float) -> np.ndarray:
+def defocus_blur(x: np.ndarray, draws: Draws, radius: float, sigma: float) -> np.ndarray:
     """The mean over a disc whose rim is smoothed by `sigma`."""
-    return sum(sign * separably(x, _correlation, taps) for sign, taps in _disc(radius, sigma))
+    terms = (weight * separably(x, _correlation, taps) for weight, taps in _disc(radius, sigma))
+    return reduce(iadd, terms)
 
 
 @on_planes
-def glass_blur(x: np.ndarray, keys: Array, sigma: float, reach: int, passes: int) -> np.ndarray:
+def glass_blur(x: np.ndarray, draws: Draws, sigma: float, reach: int, passes: int) -> np.ndarray:
     """Blurs, moves each pixel by up to `reach` in each pass, and blurs again."""
     count, channels, height, width = x.shape
     x = separably(x, filters.gaussian, sigma, "nearest", 4)
-    levels = draws(random.uniform, keys, 3 * height * width).reshape(count, 3, height, width)
+    # Draws for the most passes there can be, so that all severities share one compiled shape.
+    levels = draws.uniform(_MOST_PASSES * height * width).reshape(count, -1, height, width)
     sources = _scattered(levels[:, 0], reach)
     for level in levels.swapaxes(0, 1)[1:passes]:
         sources = sources.take(_scattered(level, reach))
@@ -31,13 +36,13 @@ def glass_blur(x: np.ndarray, keys: Array, sigma: float, reach: int, passes: int
 
 
 @on_planes
-def motion_blur(x: np.ndarray, keys: Array, radius: int, sigma: float) -> np.ndarray:
+def motion_blur(x: np.ndarray, draws: Draws, radius: int, sigma: float) -> np.ndarray:
     """A streak within 45° of the horizontal."""
-    return filters.streaked(x, 90 * draws(random.uniform, keys, 1)[:, 0] - 45, radius, sigma)
+    return filters.streaked(x, 90 * draws.uniform(1)[:, 0] - 45, radius, sigma)
 
 
 @on_planes
-def zoom_blur(x: np.ndarray, keys: Array, step: float, count: int) -> np.ndarray:
+def zoom_blur(x: np.ndarray, draws: Draws, step: float, count: int) -> np.ndarray:
     """The mean of the image and of `count` zooms: 1, 1 + step, and so on."""
     total = 2 * x
     for index in range(1, count):

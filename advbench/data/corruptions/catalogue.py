@@ -1,6 +1,6 @@
 """Each corruption's function, and its published constants for the five severities.
 
-A function takes a batch of images, one key for each, and then one severity's constants. It returns
+A function takes a batch of images, its `Draws`, and then one severity's constants. It returns
 images of the same shape and dtype.
 """
 

@@ -1,29 +1,32 @@
 """Changes of tone and of resolution."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from PIL import Image
 
-from advbench.data.corruptions.filters import on_planes, separably
-from advbench.data.corruptions.pixels import per_image
-
-
-@per_image
-def brightness(x: Array, key: Array, added: Array) -> Array:
-    """Adds to the value in HSV. At a fixed hue and saturation, that scales all channels alike."""
-    value = x.max(axis=-1, keepdims=True)
-    return jnp.where(value > 0, x / value, 1) * jnp.minimum(value + added, 1)
-
-
-@per_image
-def contrast(x: Array, key: Array, factor: Array) -> Array:
-    mean = x.mean(axis=(0, 1))
-    return mean + factor * (x - mean)
+from advbench.data.corruptions.draws import Draws
+from advbench.data.corruptions.filters import separably
+from advbench.data.corruptions.pixels import on_planes
 
 
 @on_planes
-def pixelate(x: np.ndarray, keys: Array, scale: float) -> np.ndarray:
+def brightness(x: np.ndarray, draws: Draws, added: float) -> np.ndarray:
+    """Adds to the value in HSV. At a fixed hue and saturation, that scales all channels alike."""
+    x = x + 1e-12  # So black turns grey.
+    value = x.max(axis=1, keepdims=True)
+    x *= (value + added).clip(0, 1) / value
+    return x
+
+
+@on_planes
+def contrast(x: np.ndarray, draws: Draws, factor: float) -> np.ndarray:
+    """Scales each channel about its mean."""
+    faded = factor * x
+    faded += (1 - factor) * x.mean(axis=(2, 3), keepdims=True)
+    return faded
+
+
+@on_planes
+def pixelate(x: np.ndarray, draws: Draws, scale: float) -> np.ndarray:
     """Shrinks with a box filter, and enlarges again."""
     return separably(x, _coarse, scale)
 

@@ -5,21 +5,22 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, random
+from jax import Array
 
 from advbench.data.corruptions import filters
-from advbench.data.corruptions.filters import on_planes, separably
-from advbench.data.corruptions.pixels import draws
+from advbench.data.corruptions.draws import Draws
+from advbench.data.corruptions.filters import separably
+from advbench.data.corruptions.pixels import on_planes
 
 
 @on_planes
 def elastic_transform(
-    x: np.ndarray, keys: Array, strength: float, sigma: float, jitter: float
+    x: np.ndarray, draws: Draws, strength: float, sigma: float, jitter: float
 ) -> np.ndarray:
     """The three constants are shares of the shorter side."""
     count, _, height, width = x.shape
     side, grid = min(height, width), np.indices((height, width), np.float32)
-    noise = 2 * draws(random.uniform, keys, 6 + grid.size) - 1
+    noise = 2 * draws.uniform(6 + grid.size) - 1
     affine = _affine(height, width, side * jitter * noise[:, :6].reshape(count, 3, 2))
     homogeneous = np.stack([*grid, np.ones_like(grid[0])]).reshape(3, -1)
     x = _sampled(x, (affine @ homogeneous).reshape(count, *grid.shape), False)
@@ -39,7 +40,7 @@ def _affine(height: int, width: int, moves: np.ndarray) -> np.ndarray:
 @jax.jit
 @partial(jax.vmap, in_axes=(0, 0, None))
 def _sampled(x: Array, places: Array, repeat_edge: Array) -> Array:
-    """Bilinear, and mirrored beyond the border: about the last pixel's centre, or its outer edge."""
+    """Bilinear. Beyond the border, mirrors about the last pixel's centre or its outer edge."""
     channels, height, width = x.shape
 
     def neighbours(place: Array, side: int) -> tuple[Array, Array, Array]:

@@ -6,39 +6,41 @@ Products with small matrices are faster than those filters, and there is nothing
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from advbench.data.corruptions.pixels import from_unit, to_unit
-
-
-def on_planes(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    """Makes a corruption of `function(planes, keys, *constants)`, whose planes lie in [0, 1]."""
-
-    @wraps(function)
-    def corruption(images: np.ndarray, *arguments: Any) -> np.ndarray:
-        planes = to_unit(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
-        made = from_unit(function(planes, *arguments), images.dtype)
-        return np.stack(list(made.swapaxes(0, 1)), axis=-1)
-
-    return corruption
+_BLOCK = 32
 
 
 def separably(x: np.ndarray, matrix: Callable[..., np.ndarray], *settings: Any) -> np.ndarray:
     """Applies `matrix(side, *settings)` down the columns and along the rows."""
     height, width = x.shape[-2:]
-    return _cached(matrix, height, *settings).T @ x @ _cached(matrix, width, *settings)
+    halfway, result = np.empty(x.shape, np.float32), np.empty(x.shape, np.float32)
+    for outputs, inputs, block in _blocks(matrix, height, *settings):
+        np.matmul(block.T, x[..., inputs, :], out=halfway[..., outputs, :])
+    for outputs, inputs, block in _blocks(matrix, width, *settings):
+        np.matmul(halfway[..., inputs], block, out=result[..., outputs])
+    return result
 
 
-@lru_cache(64)
-def _cached(matrix: Callable[..., np.ndarray], side: int, *settings: Any) -> np.ndarray:
-    made = matrix(side, *settings)
-    # Weights that vanish would give subnormal products, which are many times slower.
-    return np.ascontiguousarray(np.where(np.abs(made) < 1e-9, 0, made).T, np.float32)
+@lru_cache(512)
+def _blocks(
+    matrix: Callable[..., np.ndarray], side: int, *settings: Any
+) -> list[tuple[slice, slice, np.ndarray]]:
+    """The matrix's band in blocks `[inputs, outputs]`, since large images leave it mostly zero."""
+    whole, blocks = matrix(side, *settings), []
+    for start in range(0, side, _BLOCK):
+        outputs = slice(start, start + _BLOCK)
+        # Weights that all but vanish would give subnormal products, which are many times slower.
+        rows = np.where(np.abs(whole[outputs]) < 1e-9, 0, whole[outputs])
+        used = np.flatnonzero(rows.any(axis=0))
+        inputs = slice(used[0], used[-1] + 1) if used.size else slice(1)
+        blocks.append((outputs, inputs, np.ascontiguousarray(rows[:, inputs].T, np.float32)))
+    return blocks
 
 
 def gaussian(side: int, sigma: float, mode: str, truncate: float) -> np.ndarray:

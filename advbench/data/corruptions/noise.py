@@ -1,43 +1,70 @@
-"""Noise that is drawn anew for each pixel and channel."""
+"""Noise that is drawn anew for each pixel and channel. Drawing and adding are one compiled pass."""
 
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import jax
 import jax.numpy as jnp
-from jax import Array, lax, random
+import numpy as np
+from jax import Array
+from scipy.special import gammaln, xlogy
 
-from advbench.data.corruptions.pixels import per_image
+from advbench.data.corruptions.draws import Draws, normal, uniform
+from advbench.data.corruptions.pixels import converted, from_unit, to_unit
 
-_EXACT_COUNTS = 10
-
-
-@per_image
-def gaussian_noise(x: Array, key: Array, sigma: Array) -> Array:
-    return x.ravel() + sigma * random.normal(key, (x.size,), x.dtype)
+_QUANTILES = 2**12
 
 
-@per_image
-def shot_noise(x: Array, key: Array, photons: Array) -> Array:
-    """Poisson(photons · x) / photons."""
-    level = random.uniform(key, (x.size,), x.dtype, minval=2**-24)
-    return _poisson_quantile(level, photons * x.ravel()) / photons
+def gaussian_noise(images: np.ndarray, draws: Draws, sigma: float) -> np.ndarray:
+    return _flat(_gaussian, images, draws, sigma)
 
 
-@per_image
-def impulse_noise(x: Array, key: Array, share: Array) -> Array:
+def shot_noise(images: np.ndarray, draws: Draws, photons: int) -> np.ndarray:
+    """Poisson(photons · x) / photons, at 8 bits."""
+    return _flat(_shot, images, draws, _shot_table(photons))
+
+
+def impulse_noise(images: np.ndarray, draws: Draws, share: float) -> np.ndarray:
     """A `share` of the values become 0 or 1."""
-    level = random.uniform(key, (x.size,), x.dtype)
-    return jnp.where(level < share, level < share / 2, x.ravel())
+    return _flat(_impulse, images, draws, share)
 
 
-def _poisson_quantile(level: Array, mean: Array) -> Array:
-    """Small counts by summing the distribution, and others by its Cornish–Fisher expansion.
+def _flat(
+    noise: Callable[..., Array], images: np.ndarray, draws: Draws, setting: Any
+) -> np.ndarray:
+    # XLA vectorises along the last axis, so that must be a long one.
+    made = _noisy(noise, images.reshape(len(images), -1), draws, setting)
+    return np.asarray(made).reshape(images.shape)
 
-    Unlike rejection sampling, this is one pass without branches.
-    """
-    mass = jnp.exp(-mean)
-    left, count = level - mass, jnp.zeros_like(mean)
-    for k in range(1, _EXACT_COUNTS + 1):
-        count += left > 0
-        mass *= mean * (1 / k)
-        left -= mass
-    z, root = 2**0.5 * lax.erf_inv(2 * level - 1), jnp.sqrt(mean)
-    large = jnp.floor(mean + root * z + (2 + z**2) / 6 - z * (2 + z**2) / (72 * root))
-    return jnp.where(count < _EXACT_COUNTS, count, jnp.maximum(large, _EXACT_COUNTS))
+
+@partial(jax.jit, static_argnums=0)
+def _noisy(noise: Callable[..., Array], values: Array, draws: Draws, setting: Array) -> Array:
+    return noise(values, uniform(draws, values.shape[1]), setting)
+
+
+def _gaussian(values: Array, levels: Array, sigma: Array) -> Array:
+    return from_unit(to_unit(values) + sigma * normal(levels), values.dtype)
+
+
+def _shot(values: Array, levels: Array, table: Array) -> Array:
+    row = converted(values, np.uint8).astype(np.int32)
+    found = table.take(row * _QUANTILES + (levels * _QUANTILES).astype(np.int32), mode="clip")
+    return converted(found, values.dtype)
+
+
+def _impulse(values: Array, levels: Array, share: Array) -> Array:
+    extremes = converted((levels < share / 2).astype(np.float32), values.dtype)
+    return jnp.where(levels < share, extremes, values)
+
+
+@cache
+def _shot_table(photons: int) -> Array:
+    """For each of the 256 values in turn, evenly spaced quantiles of what it becomes."""
+    counts, means = np.arange(photons + 1), np.linspace(0, photons, 256)[:, None]
+    below = np.exp(xlogy(counts, means) - means - gammaln(counts + 1)).cumsum(axis=1)
+    below[:, -1] = 1  # Greater counts are clipped to white.
+    shares = np.diff(np.rint(below * _QUANTILES).astype(int), prepend=0)
+    return jax.device_put(
+        np.tile(from_unit(counts / photons, np.uint8), 256).repeat(shares.ravel())
+    )

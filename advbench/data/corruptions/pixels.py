@@ -1,48 +1,43 @@
-"""What the corruptions share: pixels as floats in [0, 1] and back, compilation, random draws."""
+"""Between the pixels that are stored and the floats in [0, 1] that corruptions work on."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
 
 def to_unit(images: Any) -> Any:
+    """NumPy or JAX pixels as float32 in [0, 1]."""
     return images * np.float32(1 / 255) if images.dtype == np.uint8 else images
 
 
 def from_unit(x: Any, dtype: Any) -> Any:
+    """Clips to [0, 1], and for uint8 scales and rounds."""
     x = x.clip(0, 1)
-    return (x * 255 + 0.5 if dtype == np.uint8 else x).astype(dtype)
+    if dtype == np.uint8:
+        x *= 255
+        x += 0.5
+    return x.astype(dtype)
 
 
-def per_image(function: Callable[..., Array]) -> Callable[..., np.ndarray]:
-    """Compiles `function(x, key, *constants)`, of one image in [0, 1], as a corruption."""
+def converted(images: Any, dtype: Any) -> Any:
+    return images if images.dtype == dtype else from_unit(to_unit(images), dtype)
 
-    @partial(jax.jit, static_argnums=0)
-    def batched(shape: tuple[int, ...], flat: Array, keys: Array, constants: Array) -> Array:
-        def one(values: Array, key: Array) -> Array:
-            return function(to_unit(values).reshape(shape), key, *constants).ravel()
 
-        return from_unit(jax.vmap(one)(flat, keys), flat.dtype)
+def on_planes(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """Makes a corruption of a function of planes in [0, 1], `[examples, channels, height, width]`.
+
+    NumPy is fast along the last axis, and three channels are too few for that.
+    """
 
     @wraps(function)
-    def corruption(images: np.ndarray, keys: Array, *constants: float) -> np.ndarray:
-        # XLA vectorises along the last axis, and three channels are too few for that.
-        flat = images.reshape(len(images), -1)
-        made = batched(images.shape[1:], flat, keys, np.array(constants, np.float32))
-        return np.asarray(made).reshape(images.shape)
+    def corruption(images: np.ndarray, *arguments: Any) -> np.ndarray:
+        planes = to_unit(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
+        return interleaved(from_unit(function(planes, *arguments), images.dtype))
 
     return corruption
 
 
-def draws(sample: Callable[..., Array], keys: Array, count: int) -> np.ndarray:
-    """`[examples, count]` from a sampler of `jax.random`."""
-    return np.asarray(_draws(sample, keys, count))
-
-
-@partial(jax.jit, static_argnums=(0, 2))
-def _draws(sample: Callable[..., Array], keys: Array, count: int) -> Array:
-    return jax.vmap(lambda key: sample(key, (count,), np.float32))(keys)
+def interleaved(planes: np.ndarray) -> np.ndarray:
+    return np.stack(list(planes.swapaxes(0, 1)), axis=-1)  # Faster than copying a transpose.

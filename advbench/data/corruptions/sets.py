@@ -29,8 +29,8 @@ def published(folder: str | Path) -> dict[tuple[str, int], Data]:
                 found[name, severity] = replace(read_folder(classes), name=title)
     if not found:
         raise InputError(
-            f"{root} {'holds no corrupted set' if root.is_dir() else 'is no folder'}. Give a folder "
-            f"with files such as fog.npy and {_LABELS}, or with folders such as fog/3/n01440764."
+            f"{root} {'holds no corrupted set' if root.is_dir() else 'is no folder'}. Give a "
+            f"folder with files such as fog.npy and {_LABELS}, or folders such as fog/3/n01440764."
         )
     return found
 

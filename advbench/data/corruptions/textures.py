@@ -4,6 +4,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import gaussian_filter
 
 _PANE = 640
 
@@ -45,8 +46,6 @@ def frosted_pane(shrink: int, height: int, width: int) -> np.ndarray:
 @cache
 def _crystals() -> np.ndarray:
     """Ferns of ice on a patchy film: stems, barbs at 60° to them, and barbs on those. It tiles."""
-    from scipy.ndimage import gaussian_filter
-
     generator = np.random.default_rng(0)
     starts = generator.uniform(0, _PANE, (150, 2)) @ [1, 1j]
     lines = generator.uniform(40, 150, 150) * np.exp(2j * np.pi * generator.random(150))
@@ -64,5 +63,5 @@ def _crystals() -> np.ndarray:
         lines = (lines[:, None] * turns * 0.35 * (1.1 - along[forks])).ravel()
     ice = np.tanh(2 * gaussian_filter(ice.reshape(_PANE, _PANE), 0.7, mode="wrap"))
     film = plasma(generator.random((1, 128, 128)), 1.25)[0].repeat(5, 0).repeat(5, 1)
-    pane = 0.45 + 0.6 * film + 0.6 * ice + generator.normal(0, 0.03, ice.shape)
+    pane = 0.55 + 0.6 * film + 0.5 * ice + generator.normal(0, 0.03, ice.shape)
     return (pane / pane.mean()).astype(np.float32)
