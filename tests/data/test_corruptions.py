@@ -41,7 +41,7 @@ def assert_close(found, expected, atol=2e-5):
 
 def test_gaussian_noise_is_normal_and_independent():
     noise = corrupt(flat(0.5), "gaussian_noise", 3) - 0.5
-    assert stats.kstest(noise.ravel(), "norm", (0, 0.08)).statistic < 0.005
+    assert stats.kstest(noise.ravel(), stats.norm(0, 0.08).cdf).statistic < 0.005
     assert np.abs(np.corrcoef(noise.reshape(64, -1)) - np.eye(64)).max() < 0.09
     assert abs(np.corrcoef(noise.ravel()[1:], noise.ravel()[:-1])[0, 1]) < 0.01
 

@@ -1,6 +1,5 @@
 """Checks a request, and runs its corruption over the images in batches of one size."""
 
-import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
@@ -53,7 +52,8 @@ def corrupt(
     constants = corruption.constants(family or default_family(*shape[:2]), severity)
     stream = CORRUPTIONS.index(name) * len(SEVERITIES) + int(severity)
     (words,) = example_seeds(seed, np.array([stream]))
-    size = min(max(_BATCH_VALUES // math.prod(shape), 1), _BATCH_IMAGES)
+    values = max(shape[:2]) ** 2 * shape[2]  # Fog works on a square, however thin the image.
+    size = min(max(_BATCH_VALUES // values, 1), _BATCH_IMAGES)
     result = np.empty((count, *shape), _pixels(images, np.arange(min(count, 1))).dtype)
 
     def fill(start: int) -> None:

@@ -42,14 +42,14 @@ def _affine(height: int, width: int, moves: np.ndarray) -> np.ndarray:
 def _sampled(x: Array, places: Array, repeat_edge: Array) -> Array:
     """Bilinear. Beyond the border, mirrors about the last pixel's centre or its outer edge."""
     channels, height, width = x.shape
+    pixels = x.reshape(channels, -1)
 
     def neighbours(place: Array, side: int) -> tuple[Array, Array, Array]:
         margin = 0.5 * repeat_edge
         period = 2 * jnp.maximum(side - 1 + 2 * margin, 1)
         place = place.ravel() + margin
-        place = (jnp.abs(place - period * jnp.floor(place / period + 0.5)) - margin).clip(
-            0, side - 1
-        )
+        place = jnp.abs(place - period * jnp.floor(place / period + 0.5))
+        place = (place - margin).clip(0, side - 1)
         first = place.astype(np.int32)
         return first, jnp.minimum(first + 1, side - 1), place - first
 
@@ -57,12 +57,7 @@ def _sampled(x: Array, places: Array, repeat_edge: Array) -> Array:
     left, right, across = neighbours(places[1], width)
 
     def along(row: Array) -> Array:
-        one, other = (
-            x.reshape(channels, -1)
-            .at[:, row * width + column]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for column in (left, right)
-        )
+        one, other = (pixels.take(row * width + at, axis=1, mode="clip") for at in (left, right))
         return one + across * (other - one)
 
     return ((1 - down) * along(top) + down * along(bottom)).reshape(x.shape)
