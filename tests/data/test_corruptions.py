@@ -92,8 +92,9 @@ def test_mild_glass_blur_moves_whole_pixels_from_above_and_from_the_left():
     assert_close(came[:, :, 2:, 2:].mean(axis=(1, 2, 3)), 0.25, 0.02)
 
 
-def test_a_streak_is_a_weighted_sum_of_shifts():
-    planes, angles = OBLONG.transpose(0, 3, 1, 2), np.array([20.0, -110.0])
+@pytest.mark.parametrize("shape", [(4, 7), (37, 70), (130, 150)])
+def test_a_streak_is_a_weighted_sum_of_shifts(shape):
+    planes, angles = pictures(2, *shape).transpose(0, 3, 1, 2) / 255, np.array([20.0, -110.0])
     weights = stats.norm.pdf(range(21), scale=3)
     for found, x, angle in zip(streaked(planes, angles, 10, 3), planes, angles, strict=True):
         line = np.rint(np.arange(21) * np.exp(1j * np.deg2rad(angle)))

@@ -7,13 +7,14 @@ Products with small matrices are faster than those filters, and there is nothing
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-_BLOCK = 32
+_BLOCK, _CACHED_VALUES = 32, 2**19
 
 
 def separably(x: np.ndarray, matrix: Callable[..., np.ndarray], *settings: Any) -> np.ndarray:
@@ -33,8 +34,7 @@ def _blocks(
 ) -> list[tuple[slice, slice, np.ndarray]]:
     """The matrix's band in blocks `[inputs, outputs]`, since large images leave it mostly zero."""
     whole, blocks = matrix(side, *settings), []
-    for start in range(0, side, _BLOCK):
-        outputs = slice(start, start + _BLOCK)
+    for outputs in _slices(side, _BLOCK):
         # Weights that all but vanish would give subnormal products, which are many times slower.
         rows = np.where(np.abs(whole[outputs]) < 1e-9, 0, whole[outputs])
         used = np.flatnonzero(rows.any(axis=0))
@@ -59,16 +59,22 @@ def streaked(x: np.ndarray, degrees: np.ndarray, radius: int, sigma: float) -> n
     """ImageMagick's motion blur: half a Gaussian along a line, at each example's own angle."""
     steps = np.arange(min(2 * radius + 1, math.ceil(4.5 * sigma)))  # The rest weigh under 1e-5.
     weights = np.exp(-0.5 * (steps / sigma) ** 2, dtype=np.float32)
-    reach, angles = len(steps) - 1, np.deg2rad(degrees)
-    down, right = (
-        np.ceil(np.outer(steps, part(angles)) - 0.5).astype(int) + reach
-        for part in (np.sin, np.cos)
-    )
-    padded = np.pad(x, [(0, 0), (0, 0), (reach, reach), (reach, reach)], "edge")
-    shifted, examples = sliding_window_view(padded, x.shape[2:], (2, 3)), np.arange(len(x))
-    total = np.zeros_like(x)
-    for weight, top, left in zip(weights / weights.sum(), down, right, strict=True):
-        part = shifted[examples, :, top, left]
-        part *= weight
-        total += part
+    weights /= weights.sum()
+    angles, sides = np.deg2rad(degrees), np.array(x.shape[2:])[:, None, None]
+    shifts = np.ceil(np.multiply.outer([np.sin(angles), np.cos(angles)], steps) - 0.5).astype(int)
+    shifts = shifts.clip(1 - sides, sides - 1)  # [2, examples, steps]; further out, all is edge.
+    before, after = -shifts.min(axis=(1, 2)), shifts.max(axis=(1, 2))
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(before, after, strict=True)], "edge")
+    shifted = sliding_window_view(padded, x.shape[2:], (2, 3))
+    tops, lefts = shifts + before[:, None, None]
+    # The shifted copies are made in groups that fit the cache: several examples, or a few steps.
+    total, copies = np.zeros(x.shape, np.float32), max(_CACHED_VALUES // x[0].size, 1)
+    examples = _slices(len(x), max(copies // len(steps), 1))
+    for some, part in product(examples, _slices(len(steps), copies)):
+        group = shifted[np.arange(len(x))[some, None], :, tops[some, part], lefts[some, part]]
+        total[some] += np.einsum("s,eschw->echw", weights[part], group)
     return total
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -1,6 +1,7 @@
 """Clouds and ice crystals."""
 
 from functools import cache, lru_cache
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,8 +15,9 @@ def plasma(levels: np.ndarray, decay: float) -> np.ndarray:
 
     The side is a power of two. Each halving of the grid divides the noise by `decay` squared.
     """
-    # With the examples last, NumPy's inner loop is long even on a coarse grid.
-    cloud = np.subtract(levels.transpose(1, 2, 0), 0.5, order="C")
+    # NumPy's inner loop should be long, so many small clouds lie in memory with the examples last.
+    order: Literal["C", "K"] = "C" if len(levels) >= levels.shape[1] else "K"
+    cloud = np.subtract(levels.transpose(1, 2, 0), 0.5, order=order)
     cloud[0, 0] = 0
     step, amplitude = len(cloud), 1.0
     while half := step // 2:
