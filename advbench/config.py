@@ -54,6 +54,7 @@ class _Run(_Table):
     threat: str | None = None
     attacks: Names | None = None
     target: int | str | None = None
+    goals: Names | None = None
 
 
 class _Config(_Run, _Loading):
@@ -72,6 +73,12 @@ class _Config(_Run, _Loading):
     surrogates: Names | None = None
     fit_data: str | None = None
     outliers: Names | None = None
+    held_out: str | None = None
+    detectors: Names | None = None
+    corruptions: Names | None = None
+    members: Names | None = None
+    recall: float | None = None
+    false_alarms: float | None = None
     bounds: list[float | str] | None = None
     ranges: dict[str, list[float | str]] | None = None
     budgets: dict[str, float | str] | None = None
@@ -90,12 +97,12 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def read_config(
-    source: str | Path, data: str | None = None, train_data: str | None = None
+    source: str | Path, train_data: str | None = None, **replaced: Any
 ) -> dict[str, Any]:
     """The arguments of a `Study`, from a file or from the name of a shipped config.
 
-    A path in it is taken from the config's folder if it exists there. `data` and `train_data`
-    replace the config's.
+    A path in it is taken from the config's folder if it exists there. `train_data`, and any
+    other key that is not None, replace the config's.
     """
     path = Path(source).expanduser()
     if not path.is_file():
@@ -122,7 +129,13 @@ def read_config(
         _anchor(inner, path.parent)
     if train_data is not None:
         config["train"] = config.get("train", {}) | {"data": train_data}
-    return config if data is None else config | {"data": data}
+    if replaced.get("model") is not None:
+        config = {
+            key: value
+            for key, value in config.items()
+            if key not in ("train", *_Loading.model_fields)
+        }
+    return config | {key: value for key, value in replaced.items() if value is not None}
 
 
 def _explain(error: ValidationError, table: dict[str, Any]) -> str:
@@ -155,7 +168,7 @@ def _anchor(table: dict[str, Any], folder: Path) -> None:
         file = value.rpartition(":")[0] if ".py:" in value else value
         return str(folder / value) if (folder / file).exists() else value
 
-    for key in table.keys() & {"model", "weights", "data", "fit_data"}:
+    for key in table.keys() & {"model", "weights", "data", "fit_data", "held_out"}:
         table[key] = anchored(table[key])
-    for key in table.keys() & {"outliers", "surrogates"}:
+    for key in table.keys() & {"outliers", "surrogates", "members", "corruptions"}:
         table[key] = list(map(anchored, table[key]))

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from fractions import Fraction
 from importlib.util import find_spec
 from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -55,6 +56,13 @@ def require_packages(purpose: str, *packages: str) -> None:
 
 def missing_packages(*packages: str) -> str:
     return " ".join(package for package in packages if not find_spec(package.replace("-", "_")))
+
+
+def listed(given: Any) -> list[Any]:
+    """An option that takes one value or several."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     round: Any  # which restart this is
     plan: Any = None  # whatever a strategy hands to its own attack
     anchor: Any = None  # an `Anchor` or a `Pose`, if `x` and `threat` are in their terms
+    cue: Any = None  # for the engine, if `logits` and `goal` stand for another goal
 
     def place(self, point: Array) -> Array:
         """One point of an attack as the model takes it."""
@@ -87,6 +88,10 @@ class Method:
         """The most time that an example takes, in forward passes, roughly."""
         raise NotImplementedError
 
+    def pursues(self) -> bool:
+        """Whether it can go after other goals than a wrong label."""
+        return False
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" in vars(cls):
@@ -124,6 +129,9 @@ class Attack(Method, Generic[State]):
     def work(self, problems: Problem, offers: tuple[str, ...]) -> float:
         points = getattr(self, "queries", None) or (getattr(self, "steps", 1) or 100) + 1
         return self.rounds(problems) * points * (GRADIENT_COST if self.needs == "gradients" else 1)
+
+    def pursues(self) -> bool:
+        return not self.minimises
 
     def rank(self, logits: Array, problem: Problem) -> Array:
         """Orders points: the lowest is kept. It must be negative just where the goal is met."""

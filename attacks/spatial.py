@@ -22,7 +22,7 @@ class Spatial(Attack[Array]):
     needs = "labels"
     norms = ("spatial",)
 
-    angles: int = 5
+    angles: int = 9
     shifts: int = 5
 
     def __post_init__(self) -> None:

@@ -33,6 +33,8 @@ Target = Annotated[str | None, Option(help="The class to reach, by index or name
 Seed = Annotated[int, Option(help="Decides every random draw.")]
 Size = Annotated[str | None, Option(help="Scale image files to this size: 224 or 32x48.")]
 Label = Annotated[str | None, Option(help="A table's column of labels.")]
+FitData = Annotated[str | None, Option(help="Data to fit the detectors on.")]
+Outliers = Annotated[list[str] | None, Option(help="Outliers to score; may be repeated.")]
 Drop = Annotated[list[str] | None, Option(help="A table's columns that are no features: id,date.")]
 
 
@@ -69,10 +71,24 @@ def evaluate(
     surrogate: Annotated[
         list[str] | None, Option(help="A model to make transfer attacks on; may be repeated.")
     ] = None,
-    fit_data: Annotated[str | None, Option(help="Data to fit the detectors on.")] = None,
-    outliers: Annotated[
-        list[str] | None, Option(help="Outliers to score; may be repeated.")
+    fit_data: FitData = None,
+    outliers: Outliers = None,
+    held_out: Annotated[str | None, Option(help="Data for thresholds and the temperature.")] = None,
+    detector: Annotated[
+        list[str] | None, Option(help="Such as knn:k=10; may be repeated. Default: all.")
     ] = None,
+    goal: Annotated[
+        list[str] | None,
+        Option(help="Such as evade, foreign:knn or miscalibrate; may be repeated."),
+    ] = None,
+    corruptions: Annotated[
+        list[str] | None, Option(help="all, fog,snow:3, or the folder of a published set.")
+    ] = None,
+    member: Annotated[
+        list[str] | None, Option(help="A further model, to form an ensemble; may be repeated.")
+    ] = None,
+    recall: Annotated[float, Option(help="Where a detector's FPR is read.")] = 0.95,
+    false_alarms: Annotated[float, Option(help="The share of clean examples flagged.")] = 0.05,
     features: Annotated[str | None, Option(help="The layer that feeds the detectors.")] = None,
     classes: Annotated[str | None, Option(help="The model's outputs in order: cat,dog.")] = None,
     size: Size = None,
@@ -117,6 +133,17 @@ def evaluate(
         surrogates=surrogate or [],
         fit_data=fit_data,
         outliers=outliers or [],
+        held_out=held_out,
+        detectors=detector or None,
+        goals=_names(goal),
+        corruptions=[
+            one
+            for text in corruptions or ()
+            for one in ([text] if Path(text).is_dir() else _names([text]))
+        ],
+        members=member or [],
+        recall=recall,
+        false_alarms=false_alarms,
         features=features,
         classes=None if classes is None else _names([classes]),
         size=size,
@@ -142,11 +169,15 @@ def run(
     out: Annotated[Path | None, Option(help="By default, reports/ and the config's name.")] = None,
     data: Annotated[str | None, Option(help="In place of the config's data.")] = None,
     train_data: Annotated[str | None, Option(help="In place of its training data.")] = None,
+    model: Annotated[str | None, Option(help="In place of its model, or of training one.")] = None,
+    fit_data: FitData = None,
+    outliers: Outliers = None,
 ) -> None:
     """Run the study that a config file describes."""
     from advbench.config import read_config
 
-    settings, out = read_config(config, data, train_data), out or Path("reports", config.stem)
+    replaced = {"data": data, "model": model, "fit_data": fit_data, "outliers": outliers or None}
+    settings, out = read_config(config, train_data, **replaced), out or Path("reports", config.stem)
     from advbench.cli.tables import show_matrix, show_runs
     from advbench.studies.series import run_config
 
@@ -260,7 +291,7 @@ def train(
 
 @app.command("list")
 def catalogue() -> None:
-    """List the attacks, detectors, networks, recipes, data sets and configs."""
+    """List the attacks, detectors, goals, corruptions, networks, data sets and configs."""
     from advbench.cli.tables import show_catalogue
 
     show_catalogue()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from advbench.report import wording
-from advbench.report.wording import interval, number, percent
+from advbench.report import detection, shift, wording
+from advbench.report.wording import fixed, interval, number, percent
 from advbench.store.results import Run
+from advbench.store.scores import Detection
 
 if TYPE_CHECKING:
     from advbench.studies.fooling import Fooling
@@ -29,19 +30,22 @@ def show_runs(runs: Sequence[Run], report: Path) -> None:
             f"{len(run.robust):,} examples",
             style="bold",
         )
-        scores = ["ECE", *(f"AUROC\n{name}" for name in run.clean.ood)] if run.clean.ood else []
+        scores = ["ECE"] if run.clean.calibration else []
         table = _table("set", "accuracy", "success", *scores, "seconds")
-        for result in (run.clean, *run.attacks.values()):
+        for result in (run.clean, *(one for one in run.attacks.values() if not one.detector)):
             cells = [result.name, percent(result.accuracy), percent(result.success_rate)]
-            if result.calibration is not None:
-                cells.append(f"{result.calibration.ece:.3f}")
-                cells += [
-                    f"{one.auroc:.3f}" if result.baseline else "–" for one in result.ood.values()
-                ]
+            cells += [fixed(result.calibration.ece)] if result.calibration else []
             table.add_row(*cells, f"{result.seconds:.1f}")
-        for name, found in run.outliers.items():
-            table.add_row(name, *"–––", *(f"{one.auroc:.3f}" for one in found.values()), "–")
         console.print(table)
+        if run.corrupted:
+            console.print(_by_severity(run))
+        if run.clean.ood:
+            console.print("\nAUROC against the clean set; the named set is the positive class")
+            console.print(_by_detector(run, detection.sets(run), lambda one: fixed(one.auroc)))
+        if rows := run.clean.ood and detection.unnoticed(run):
+            alarms = percent(run.setup["false_alarms"])
+            console.print(f"\nWrong and unflagged, at thresholds for {alarms} false alarms")
+            console.print(_by_detector(run, rows, lambda one: percent(one.unnoticed)))
         if points := wording.curve_points(run):
             curve = ", ".join(
                 f"{percent(share)} at {number(radius)}" for radius, share in points[1:]
@@ -93,7 +97,9 @@ def show_catalogue() -> None:
     import advbench.strategies  # noqa: F401  (importing it registers them)
     from advbench.attacks.base import REGISTRY
     from advbench.config import shipped_configs
-    from advbench.data.sources import BUILT_IN
+    from advbench.data.built_in import BUILT_IN
+    from advbench.data.corruptions import CORRUPTIONS
+    from advbench.defenses.aims import GOALS
     from advbench.defenses.ood import DETECTORS
     from advbench.defenses.training import RECIPES
     from advbench.models.networks import NETWORKS
@@ -109,6 +115,8 @@ def show_catalogue() -> None:
     console.print(table)
     kinds: dict[str, Iterable[str]] = {
         "Detectors": DETECTORS,
+        "Goals": GOALS,
+        "Corruptions": CORRUPTIONS,
         "Networks": NETWORKS,
         "Estimators, for configs": ESTIMATORS,
         "Recipes": RECIPES,
@@ -117,6 +125,25 @@ def show_catalogue() -> None:
     }
     for title, names in kinds.items():
         console.print(f"{title}: {', '.join(names)}")
+
+
+def _by_detector(run: Run, rows: list[detection.Row], cell: Callable[[Detection], str]) -> Table:
+    """Names are cut to the width of a figure, so that eight columns fit a terminal."""
+    names = ["\n".join(word[:6] for word in name.split("_")) for name in run.clean.ood]
+    table = _table("set", *names)
+    table.padding = 0
+    for title, found, minor in rows:
+        cells = (cell(found[name]) if name in found else "–" for name in run.clean.ood)
+        table.add_row("  " * minor + title, *cells)
+    return table
+
+
+def _by_severity(run: Run) -> Table:
+    panels = shift.panels(run)
+    table = _table("median over corruptions", *(str(one or "clean") for one in panels[0].boxes))
+    for title, boxes, _ in panels:
+        table.add_row(title, *(fixed(box[2]) for box in boxes.values()))
+    return table
 
 
 def _console() -> Console:

@@ -50,21 +50,21 @@ class Data:
         by_class = np.lexsort((generator.random(len(labels)), labels))
         evenly = (np.arange(limit) + generator.random()) * len(labels) / limit
         rows = np.sort(by_class[evenly.astype(int)])
-        return self._take(rows, f"a stratified sample (seed {seed}) of {len(self.x):,}")
+        return self.take(rows, f"a stratified sample (seed {seed}) of {len(self.x):,}")
 
     def first(self, count: int) -> "Data":
         require_count("first", count)
         if count >= len(self.x):
             return self
-        return self._take(np.arange(count), f"the first of {len(self.x):,}")
+        return self.take(np.arange(count), f"the first of {len(self.x):,}")
 
     def towards_every_class(self, classes: int) -> tuple["Data", np.ndarray]:
         """Each example once for each other class, and those classes."""
         rows, steps = np.divmod(np.arange(len(self.x) * (classes - 1)), classes - 1)
-        data = self.indexed()._take(rows, f"each of {len(self.x):,} towards every other class")
+        data = self.indexed().take(rows, f"each of {len(self.x):,} towards every other class")
         return data, (data.y + 1 + steps) % classes
 
-    def _take(self, rows: np.ndarray, how: str) -> "Data":
+    def take(self, rows: np.ndarray, how: str) -> "Data":
         return replace(
             self,
             x=pick(self.x, rows),

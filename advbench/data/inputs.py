@@ -41,8 +41,7 @@ class Inputs:
 
     def sample(self) -> np.ndarray:
         """One block's worth of ids, spread evenly, since sets are often sorted by class."""
-        count = len(self.blocks()[0])
-        return np.arange(count) * len(self) // count
+        return evenly(len(self), len(self.blocks()[0]))
 
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's least and greatest value. A table's are those before any subset."""
@@ -105,6 +104,12 @@ class Inputs:
             f"{subject} runs from {least:.6g} to {most:.6g}, outside the bounds "
             f"[{lower:g}, {upper:g}]. {remedy}. Otherwise, set the bounds."
         )
+
+
+def evenly(total: int, most: int) -> np.ndarray:
+    """Up to `most` of the ids below `total`, at even steps."""
+    count = min(most, total)
+    return np.arange(count) * total // max(count, 1)
 
 
 def example_shape(x: Any, name: str) -> tuple[int, ...]:

@@ -14,7 +14,9 @@ from advbench.engine.lane import Machine
 from advbench.engine.step import Program, Rules, Slots
 
 
-def build_machine(program: Program, params: Any, job: Problem, rows: int, most: int) -> Machine:
+def build_machine(
+    program: Program, params: Any, job: Problem, rules: Rules, rows: int, most: int
+) -> Machine:
     """Compiles `program` for jobs like `job` (a batch of one), in about `rows` rows a call.
 
     There are never more than `most` slots.
@@ -29,7 +31,7 @@ def build_machine(program: Program, params: Any, job: Problem, rows: int, most: 
     )
     advance: Advance
     if program.function.traceable:
-        step = compiled(Program.step, program, empty, problems, Rules(), params)
+        step = compiled(Program.step, program, empty, problems, rules, params)
         evaluated = count * points * program.draws * program.steps_per_call
 
         def fused(slots: Slots, problems: Problem, rules: Rules) -> tuple[Slots, int]:
@@ -37,8 +39,8 @@ def build_machine(program: Program, params: Any, job: Problem, rows: int, most: 
 
         advance = fused
     else:
-        advance = through_host(program, params, empty, problems, points, objective)
-    refill = compiled(Program.refill, program, empty, problems, empty.active)
+        advance = through_host(program, params, empty, problems, rules, points, objective)
+    refill = compiled(Program.refill, Program(program.attack, BLANK), empty, problems, empty.active)
     gradients = math.prod(objective) if program.attack.needs == "gradients" else 0
     return Machine(empty, refill, advance, points, gradients)
 

@@ -11,19 +11,23 @@ import jax
 import numpy as np
 
 from advbench.attacks.base import Attack, Problem
+from advbench.engine.background import shape_of
 from advbench.engine.compile import build_machine
 from advbench.engine.examine import NoGradients, examine, model_failure, require_gradients
 from advbench.engine.lane import Found, Machine, nothing_found, run_lane
 from advbench.engine.layout import choose_layout, threads
 from advbench.engine.predict import Outputs, Predictor
-from advbench.engine.step import Program, Rules
+from advbench.engine.step import Lens, Program, Rules
 from advbench.errors import InputError
 from advbench.goal import Goal
 from advbench.keys import example_seeds
 from advbench.models import Model
+from advbench.models.model import Function
 from advbench.threat import Threat
 
 SEARCH_DRAWS = 8  # passes averaged per point, while attacking a random model
+
+Aimed = tuple[Lens, Any] | None  # a lens and its parameters
 
 
 class Engine:
@@ -65,6 +69,15 @@ class Engine:
             self._predictor = Predictor(function, params, shape, self.layout._replace(rows=rows))
         except Exception as error:
             raise model_failure(error, shape, function.traceable) from error
+
+    @property
+    def function(self) -> Function:
+        """The model's, as examined, and after `first_pass` as settled."""
+        return self._predictor.function
+
+    @property
+    def params(self) -> Any:
+        return self._predictor.params
 
     @property
     def forward_passes(self) -> int:
@@ -138,7 +151,12 @@ class Engine:
         return self.problems(x, logits, Goal(zero, zero if targeted else None), zero)
 
     def search(
-        self, attack: Attack[Any], jobs: Problem, stop_early: bool, expected: int | None = None
+        self,
+        attack: Attack[Any],
+        jobs: Problem,
+        stop_early: bool,
+        expected: int | None = None,
+        lens: Aimed = None,
     ) -> Found:
         """Runs the attack once per job. In the result, `steps` counts the points asked for.
 
@@ -146,52 +164,76 @@ class Engine:
         """
         if not len(jobs.x):
             return nothing_found(jobs)
-        machine = self.prepare(attack, jobs, expected)
+        machine = self.prepare(attack, jobs, expected, lens)
         found = nothing_found(jobs, machine.empty.record.summary.shape[1:])
         # Three standard deviations of the difference of two averaged logits.
-        noise = 3 * self.noise * math.sqrt(2 / SEARCH_DRAWS)
-        rules = Rules(np.bool_(stop_early), np.float32(self.layout.rounding), np.float32(noise))
+        noise = 0 if lens else 3 * self.noise * math.sqrt(2 / SEARCH_DRAWS)
+        rules = Rules(
+            np.bool_(stop_early),
+            np.float32(self.layout.rounding),
+            np.float32(noise),
+            lens and lens[1],
+        )
         rows = self._run_lanes(machine, jobs, rules, found)
         self._search_rows += rows
         self.backward_passes += rows * machine.gradients
         if stop_early:
             _forget_later_jobs(jobs, found)
-        if self._predictor.random:
+        if self._predictor.random and not lens:
             self._measure_again(attack, jobs, found)
         return found._replace(
             steps=found.steps * machine.points, first=found.first * machine.points
         )
 
-    def prepare(self, attack: Attack[Any], jobs: Problem, expected: int | None = None) -> Machine:
+    def prepare(
+        self, attack: Attack[Any], jobs: Problem, expected: int | None = None, lens: Aimed = None
+    ) -> Machine:
         """Starts compiling the attack in the background, unless that has been done.
 
         There are no more slots than the jobs `expected` at a time: by default, one per example.
         """
         predictor, layout = self._predictor, self.layout
-        program = Program(attack, predictor.function, self.draws, layout.steps_per_call)
+        view, fitted = lens or (None, None)
+        program = Program(attack, predictor.function, self.draws, layout.steps_per_call, view)
         most = math.ceil((expected or self.examples) / layout.lanes)
         most = most if jobs.plan is None else min(most, layout.wave)
         job = jobs.take(np.arange(1))
         rows = layout.rows if attack.needs == "gradients" else layout.forward_rows
-        key = program, most, jax.tree.structure(job)
+        key = program, most, jax.tree.structure(job), *map(shape_of, jax.tree.leaves(fitted))
         try:
             if key not in self._machines:
-                self._machines[key] = build_machine(program, predictor.params, job, rows, most)
+                self._machines[key] = build_machine(
+                    program, predictor.params, job, Rules(fitted=fitted), rows, most
+                )
         except Exception:
             if attack.needs == "gradients" and predictor.function.traceable:
                 require_gradients(predictor.function, predictor.params, job.x, job.seed)
             raise
         return self._machines[key]
 
-    def can_run(self, attack: Attack[Any], jobs: Problem) -> bool:
+    def can_run(self, attack: Attack[Any], jobs: Problem, lens: Aimed = None) -> bool:
         """Prepares the attack, unless it needs gradients that the model turns out to lack."""
         try:
             if attack.needs in self.offers:
-                self.prepare(attack, jobs)
+                self.prepare(attack, jobs, lens=lens)
                 return True
         except NoGradients:
             self.offers = self.offers[1:]
         return False
+
+    def require_feature_gradients(self, x: np.ndarray, outputs: Outputs) -> None:
+        """A host may take its gradients from a twin, which must have the same features."""
+        function, expected = self.function, outputs.features
+        if function.traceable or "gradients" not in self.offers or expected is None or self.noise:
+            return
+        found = function.apply.pull(self.params, x, None, True)[0][:, function.columns :]
+        self._search_rows += len(x)
+        tolerance = 1e-2 * np.abs(expected).max()
+        if found.shape != expected.shape or np.abs(found - expected).max() > tolerance:
+            raise InputError(
+                "These features have no gradients, so no attack can follow a detector on them. "
+                "Leave out the features option, or attack with square."
+            )
 
     def check(self, problems: Problem, points: np.ndarray) -> tuple[np.ndarray, Outputs]:
         """Which placed points are real breaks: inside ball and box, and meeting the goal."""

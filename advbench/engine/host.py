@@ -23,6 +23,7 @@ def through_host(
     params: Any,
     empty: Slots,
     problems: Problem,
+    rules: Rules,
     points: int,
     objective: tuple[int, ...],
 ) -> Advance:
@@ -30,15 +31,16 @@ def through_host(
     function, draws, slots = program.function, program.draws, len(empty.active)
     # The compiled parts depend on nothing but the kind of outputs, so host models share them.
     parts = replace(program, function=replace(BLANK, outputs=function.outputs))
-    logits = np.zeros((slots, points, draws, problems.logits.shape[1]), np.float32)
+    classes = problems.logits.shape[1] if program.lens is None else max(function.columns, 2)
+    columns = np.zeros((slots, points, draws, classes + program.features), np.float32)
     gradients = None
     if program.attack.needs == "gradients":
         gradients = [np.zeros((slots, points, draws, *problems.x.shape[1:]), np.float32)]
         gradients *= math.prod(objective)
-        scores = np.zeros((slots, points, draws, function.columns), np.float32)
-        differentiate = compiled(_cotangents, parts, empty, problems, scores)
+        scores = np.zeros((slots, points, draws, function.columns + program.features), np.float32)
+        differentiate = compiled(_cotangents, parts, empty, problems, rules, scores)
     ask = compiled(_ask, parts, empty, problems)
-    tell = compiled(_tell, parts, empty, problems, Rules(), logits, gradients, in_place=True)
+    tell = compiled(_tell, parts, empty, problems, rules, columns, gradients, in_place=True)
 
     def advance(state: Slots, problems: Problem, rules: Rules) -> tuple[Slots, int]:
         active = np.array(state.active)
@@ -60,14 +62,18 @@ def through_host(
         x = x.repeat(draws, axis=0) if draws > 1 else x
         found = None
         if gradients is None:
-            raw = function.as_arrays(unpack(function.apply.search(params, x))[0], None, len(x))[0]
+            outputs = (function.apply if program.features else function.apply.search)(params, x)
+            scores, features = unpack(outputs)
+            raw = program.raw(
+                function.as_arrays(scores, features if program.features else None, len(x))
+            )
         else:
             relaxation = jax.tree.map(lambda leaf: leaf.repeat(points * draws), relaxation)
-            raw, pull_back = function.apply.pull(params, x, relaxation)
+            raw, pull_back = function.apply.pull(params, x, relaxation, bool(program.features))
             raw = raw.reshape(len(x), -1)
-            cotangents = np.asarray(differentiate(state, problems, spread(raw)))[:, rows]
+            cotangents = np.asarray(differentiate(state, problems, rules, spread(raw)))[:, rows]
             found = [spread(pull_back(one.reshape(raw.shape))) for one in cotangents]
-        return tell(state, problems, rules, spread(function.logits(raw)), found), len(x)
+        return tell(state, problems, rules, spread(program.columns(raw)), found), len(x)
 
     return advance
 
@@ -78,21 +84,23 @@ def _ask(program: Program, slots: Slots, problems: Problem) -> Any:
 
 
 def _tell(
-    program: Program, slots: Slots, problems: Problem, rules: Rules, logits: Any, gradients: Any
+    program: Program, slots: Slots, problems: Problem, rules: Rules, columns: Any, gradients: Any
 ) -> Slots:
     """Takes the answers draw by draw, and one gradient for each entry of the objective."""
     if gradients is not None:
         each = [one.sum(axis=2) for one in gradients]
         gradients = each[0] if len(each) == 1 else jnp.stack(each, axis=2)
-    return program.tell(slots, problems, rules, logits.mean(axis=2), gradients)
+    return program.tell(slots, problems, rules, program.shown(columns, problems, rules), gradients)
 
 
-def _cotangents(program: Program, slots: Slots, problems: Problem, scores: Any) -> Any:
+def _cotangents(
+    program: Program, slots: Slots, problems: Problem, rules: Rules, scores: Any
+) -> Any:
     """For each entry of the objective, its derivative by the scores."""
 
     def logits_of(scores: Any) -> Any:
-        logits = program.function.logits(scores.reshape(-1, scores.shape[-1]))
-        return logits.reshape(*scores.shape[:3], -1).mean(axis=2)
+        columns = program.columns(scores.reshape(-1, scores.shape[-1]))
+        return program.shown(columns.reshape(*scores.shape[:3], -1), problems, rules)
 
     logits, pull_back = jax.vjp(logits_of, scores)
     cotangents = program.cotangents(logits, slots, problems)

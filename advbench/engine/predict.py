@@ -17,8 +17,8 @@ DRAWS_AT_ONCE, MOST_DRAWS = 16, 4096
 
 
 class Outputs(NamedTuple):
-    logits: np.ndarray  # [examples, classes]
-    features: np.ndarray | None  # [examples, features]
+    logits: Any  # [examples, classes]
+    features: Any  # [examples, features], or None
 
     def take(self, rows: np.ndarray) -> "Outputs":
         return jax.tree.map(lambda leaf: leaf[rows], self)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,18 @@ class Rules(NamedTuple):
     stop_early: Any = np.False_
     rounding: Any = np.float32(0)  # error of a logit, relative to the largest
     noise: Any = np.float32(0)  # error of a margin, for a random model
+    fitted: Any = None  # the parameters of the program's lens
+
+
+class Lens(Protocol):
+    """Shows an attack another goal as two classes, of which the first leads by `cost`."""
+
+    @property
+    def features(self) -> int:
+        """How many of the model's features it reads: all, or 0."""
+
+    def cost(self, fitted: Any, columns: Array, problem: Problem) -> Array:
+        """For one point, from its logits and features side by side."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,33 @@ class Program:
     function: Function
     draws: int = 1  # a random model is averaged over this many passes per point
     steps_per_call: int = 1
+    lens: Lens | None = None
+
+    @property
+    def features(self) -> int:
+        return 0 if self.lens is None else self.lens.features
+
+    def raw(self, outputs: tuple[Any, Any]) -> Any:
+        """The model's scores, and beside them its features if the lens reads them."""
+        return (
+            outputs[0].__array_namespace__().concat(outputs, axis=1)
+            if self.features
+            else outputs[0]
+        )
+
+    def columns(self, raw: Any) -> Any:
+        """The same with logits for scores."""
+        cut = raw.shape[1] - self.features
+        return self.raw((self.function.logits(raw[:, :cut]), raw[:, cut:]))
+
+    def shown(self, columns: Array, problems: Problem, rules: Rules) -> Array:
+        """The logits that the attack is told, from `[slots, points, draws, columns]`."""
+        columns = columns.mean(axis=2)
+        if self.lens is None:
+            return columns
+        per_point = jax.vmap(self.lens.cost, (None, 0, None))
+        cost = jax.vmap(per_point, (None, 0, 0))(rules.fitted, columns, problems)
+        return jnp.stack([cost, jnp.zeros_like(cost)], axis=-1)
 
     def start(self, problems: Problem) -> Slots:
         def one(problem: Problem) -> Slots:
@@ -82,7 +121,9 @@ class Program:
         """Model, gradient, update and bookkeeping for a JAX model."""
 
         def once(slots: Slots) -> Slots:
-            return self.tell(slots, problems, rules, *self._evaluate(slots, problems, params))
+            return self.tell(
+                slots, problems, rules, *self._evaluate(slots, problems, rules, params)
+            )
 
         if self.steps_per_call == 1:
             return once(slots)
@@ -93,9 +134,11 @@ class Program:
         per_point = jax.vmap(jax.jacrev(self.attack.objective), (0, None, None))
         return jax.vmap(per_point)(logits, slots.state, problems)
 
-    def _evaluate(self, slots: Slots, problems: Problem, params: Any) -> tuple[Array, Any]:
+    def _evaluate(
+        self, slots: Slots, problems: Problem, rules: Rules, params: Any
+    ) -> tuple[Array, Any]:
         points = self.placed(slots, problems)
-        logits_at = self._model(slots, problems, params, points.shape[1])
+        logits_at = self._model(slots, problems, rules, params, points.shape[1])
         if self.attack.needs != "gradients":
             return logits_at(points), None
         logits, pull_back = jax.vjp(logits_at, points)
@@ -105,7 +148,7 @@ class Program:
         return logits, jnp.stack([pull_back(one)[0] for one in jnp.unstack(cotangents, axis=2)], 2)
 
     def _model(
-        self, slots: Slots, problems: Problem, params: Any, points: int
+        self, slots: Slots, problems: Problem, rules: Rules, params: Any, points: int
     ) -> Callable[[Array], Array]:
         """The model as a function from `[slots, points, *shape]` to `[slots, points, classes]`."""
         function, rows = self.function, points * self.draws
@@ -117,12 +160,12 @@ class Program:
         relaxation = jax.tree.map(lambda value: jnp.repeat(value, rows), relaxation)
 
         def forward(x: Array) -> Array:
-            return function.raw(params, x, keys)[0]
+            return self.raw(function.raw(params, x, keys))
 
         def logits_at(batch: Array) -> Array:
             x = jnp.repeat(lax.collapse(batch, 0, 2), self.draws, axis=0)
-            scores = rewritten(forward, x, relaxation)
-            return function.logits(scores).reshape(len(batch), points, self.draws, -1).mean(axis=2)
+            columns = self.columns(rewritten(forward, x, relaxation))
+            return self.shown(columns.reshape(len(batch), points, self.draws, -1), problems, rules)
 
         return logits_at
 

@@ -20,6 +20,9 @@ from advbench.evaluation import intake
 from advbench.evaluation.export import FOLDER, checked_formats
 from advbench.evaluation.features import Freedom, describe
 from advbench.evaluation.job import Job
+from advbench.evaluation.members import joined
+from advbench.evaluation.request import Request
+from advbench.models import Model
 from advbench.models.adapters import as_model
 from advbench.progress import progress_bar
 from advbench.store.files import REPORT, RUN_FILES, load_run, save_run
@@ -39,6 +42,12 @@ def evaluate(
     surrogates: Any = None,
     fit_data: Any = None,
     outliers: Mapping[str, Any] | None = None,
+    held_out: Any = None,
+    detectors: Any = None,
+    goals: str | Iterable[str] | None = None,
+    corruptions: str | Path | Iterable[str | Path] | None = None,
+    recall: float = 0.95,
+    false_alarms: float = 0.05,
     bounds: Any = (0, 1),
     ranges: Mapping[Any, Any] | None = None,
     budgets: Any = None,
@@ -56,7 +65,7 @@ def evaluate(
     """Attacks `model` on the examples `x` with labels `y`, and scores every attacked set.
 
     Args:
-        model: From `load_model` or from an adapter such as `from_torch`.
+        model: From `load_model` or from an adapter such as `from_torch`. A list is an ensemble.
         x: `[examples, *shape]` within `bounds`, or uint8 pixels; a data frame; a PyTorch data
             set; or what `load_data` returns.
         y: One class per example, as an index or a name.
@@ -68,6 +77,14 @@ def evaluate(
         surrogates: A model with gradients, or several, for `transfer` and `auto` to practise on.
         fit_data: `(x, y)` to fit the detectors on. Without it they are cross-fitted.
         outliers: Further sets to score, by name.
+        held_out: `(x, y)` that the model was not trained on, for the detectors' thresholds and
+            the temperature. Without it they are cross-fitted.
+        detectors: Names such as `"knn:k=10"`, or instances. The default is all that can be fitted.
+        goals: Further goals for the attacks: `"evade"`, `"familiar"` or `"foreign"`, against each
+            detector or one (`"evade:knn"`); `"confident"`, `"unsure"` or `"miscalibrate"`.
+        corruptions: `"all"`, names such as `"fog"` and `"fog:3"`, or a published set's folder.
+        recall: The share of a set that is flagged where its FPR is read.
+        false_alarms: The share of clean examples that a detector's threshold flags.
         bounds: The least and the greatest valid value: numbers, one number per feature, or
             `"min"` and `"max"` for each feature's extremes in the data.
         ranges: Other bounds for some columns, as in `{"age": (18, 99)}`.
@@ -85,26 +102,38 @@ def evaluate(
         batch_size: Rows per call of the model. The default suits the model and the device.
     """
     began = time.perf_counter()
-    model, data = as_model(model), as_data(x, y)
+    models, data = _models(model), as_data(x, y)
+    if not models:
+        raise InputError("The list of models is empty. Give one, or the members of an ensemble.")
     require_count("seed", seed, 0)
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    if not isinstance(outliers or {}, Mapping):
-        raise InputError('Give outliers by name, as in {"svhn": x}.')
-    scored = not verdict_only and "scores" in model.offers
-    if not scored and (fit_data is not None or outliers):
-        cause = (
+    request = Request.read(
+        fit_data=fit_data,
+        held_out=held_out,
+        outliers=outliers,
+        detectors=detectors,
+        goals=goals,
+        corruptions=corruptions,
+        recall=recall,
+        false_alarms=false_alarms,
+    )
+    scored = not verdict_only and "scores" in models[0].offers
+    if not scored:
+        request.require_scores(
             "verdict_only skips the" if verdict_only else "A model that gives only labels has no"
         )
-        raise InputError(f"{cause} OOD scores. Leave out fit_data and outliers.")
-    model, inputs = intake.suited(intake.described(model, data, classes, size, crop), data)
+    suited = [
+        intake.suited(intake.described(one, data, classes, size, crop), data) for one in models
+    ]
+    model, inputs = suited[0]
     one_each(data.y, len(inputs))
     freedom = Freedom(bounds, ranges, budgets, frozen)
     allowed = freedom.threat(threat, inputs)
     inputs = inputs.within(allowed.lower, allowed.upper)
-    given = surrogates if isinstance(surrogates, list | tuple) else [surrogates]
-    others = [as_model(one) for one in given if one is not None]
+    model, others = joined([model for model, _ in suited], allowed, inputs), _models(surrogates)
     methods = choose_methods(attacks, model, allowed.norm, target is not None, bool(others))
+    request.pursuers(methods.values())
     formats = checked_formats(export, inputs, out)
 
     names = (FOLDER, *RUN_FILES) if formats else RUN_FILES
@@ -116,8 +145,8 @@ def evaluate(
         # The check may have changed what is needed.
         job.compile_ahead(methods.values(), target is not None)
         job.add_surrogates(others)
-        job.announce(methods.values())
-        job.read_clean_set(scored, fit_data, outliers or {})
+        job.announce(methods.values(), request)
+        job.read_clean_set(scored, request, methods.values())
         job.cost.seconds = time.perf_counter() - began
         setup = {
             "model": model.name,
@@ -136,6 +165,10 @@ def evaluate(
             "batch_size": batch_size,
             "fit_data": None if fit_data is None else getattr(fit_data, "name", "arrays"),
             "detectors": None if job.scoring is None else job.scoring.method,
+            "left_out": [] if job.scoring is None else job.scoring.left_out,
+            "held_out": None if held_out is None else getattr(held_out, "name", "arrays"),
+            "recall": float(recall),
+            "false_alarms": float(false_alarms),
             "class_names": engine.model.class_names,
             "device": jax.devices()[0].device_kind,
             "versions": {
@@ -151,3 +184,8 @@ def evaluate(
             save_run(job.export(run, formats, folder) if formats else run, folder)
             write_report([load_run(folder)], folder / REPORT)
     return run if out is None else load_run(out)
+
+
+def _models(given: Any) -> list[Model]:
+    several = given if isinstance(given, list | tuple) else [given]
+    return [as_model(one) for one in several if one is not None]

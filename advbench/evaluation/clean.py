@@ -8,9 +8,9 @@ import numpy as np
 
 from advbench.data import Inputs
 from advbench.data.rows import Blobs
+from advbench.defenses.ood import Fitting
 from advbench.engine import Engine, Outputs
 from advbench.errors import InputError
-from advbench.evaluation.scoring import Scoring
 from advbench.strategies.context import Sample
 
 
@@ -33,8 +33,8 @@ class Stored:
             with np.load(io.BytesIO(self._blobs[number])) as arrays:
                 yield arrays["ids"], Outputs(*map(arrays.get, Outputs._fields))
 
-    def scoring(self, labels: np.ndarray, cross: bool) -> Scoring:
-        return Scoring(lambda: ((outputs, labels[ids]) for ids, outputs in self), cross)
+    def labelled(self, labels: np.ndarray, members: int) -> Fitting:
+        return Fitting(lambda: ((outputs, labels[ids]) for ids, outputs in self), members)
 
 
 def sample_pass(engine: Engine, inputs: Inputs) -> Sample:
@@ -55,20 +55,20 @@ def clean_pass(engine: Engine, inputs: Inputs, sample: Sample, features: bool) -
     return stored
 
 
-def fitting_pass(engine: Engine, inputs: Inputs, source: Inputs) -> Stored:
-    """Examples that the fitting set shares with the clean set are left out of it."""
-    scored = {digest for ids in inputs.blocks() for digest in _digests(inputs.read(ids))}
+def fitting_pass(engine: Engine, source: Inputs, name: str, others: list[Inputs]) -> Stored:
+    """Examples that the set shares with any of `others` are left out of it."""
+    taken = {digest for one in others for ids in one.blocks() for digest in _digests(one.read(ids))}
     stored = Stored()
     for ids in source.blocks():
         x = source.read(ids)
-        apart = np.array([digest not in scored for digest in _digests(x)])
+        apart = np.array([digest not in taken for digest in _digests(x)])
         if apart.any():
             ids = ids[apart]
-            stored.add(ids, _finite(engine.predict(x[apart], ids), ids, "fit_data"))
+            stored.add(ids, _finite(engine.predict(x[apart], ids), ids, name))
     if not len(stored):
         raise InputError(
-            "Every example of fit_data is also being scored. Give other examples, such as the "
-            "training set, or leave it out to cross-fit."
+            f"Every example of {name} is also being scored{' or held out' * (len(others) > 1)}. "
+            "Give other examples, or leave it out to cross-fit."
         )
     return stored
 

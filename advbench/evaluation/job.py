@@ -1,28 +1,31 @@
 """One evaluation from start to end: the check, the clean pass, each attack on each block."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advbench.attacks.base import Attack, Method
-from advbench.data import Data, Inputs, as_data
+from advbench.data import Data, Inputs
 from advbench.engine import Engine
 from advbench.errors import InputError
 from advbench.evaluation import intake
-from advbench.evaluation.clean import clean_pass, fitting_pass, sample_pass
+from advbench.evaluation.clean import clean_pass, sample_pass
 from advbench.evaluation.diagnosis import diagnose
 from advbench.evaluation.export import Export
+from advbench.evaluation.others import Others
+from advbench.evaluation.pursuit import Pursuit, Visit, pursuits
+from advbench.evaluation.request import Request
 from advbench.evaluation.scoring import Scoring
-from advbench.evaluation.trial import Block, Cost, Trial
-from advbench.limits import Limits
+from advbench.evaluation.trial import AwareTrial, Block, Cost, Trial
 from advbench.models import Model
 from advbench.progress import Update, announce, duration
 from advbench.store.files import points_path
 from advbench.store.folder import Points
-from advbench.store.results import Result, Run, Table, concatenated
+from advbench.store.results import Result, Run
+from advbench.store.scores import concatenated
 from advbench.strategies import Strategy
 from advbench.strategies.context import Context, planned
 
@@ -33,7 +36,7 @@ _COMPILING_SECONDS, _STEP_SECONDS_PER_VALUE = 2, 4e-9
 class Job:
     def __init__(self, engine: Engine, data: Data, inputs: Inputs, update: Update) -> None:
         self._engine, self._data, self._inputs, self._update = engine, data, inputs, update
-        self._outliers: dict[str, Table] = {}
+        self._pursuits: list[Pursuit] = []
         self._notes = [*data.notes, *engine.model.notes]
         self._surrogates: tuple[Engine, ...] = ()
         self.scoring: Scoring | None = None
@@ -81,13 +84,18 @@ class Job:
                 f"The surrogate {model.name} has a clean accuracy of {accuracy:.1%}."
             )
 
-    def announce(self, methods: Iterable[Method]) -> None:
+    def announce(self, methods: Iterable[Method], request: Request) -> None:
         engine, inputs = self._engine, self._inputs
         if engine.threat.radius == 0:
             return
         problems = engine.blank_problem(inputs.shape, self._goal.target is not None)
         work = sum(method.work(problems, engine.offers) for method in methods)
-        passes = len(inputs) * (1 + self._accuracy * (1 + work))
+        aims = sum(request.pursuits_of(*goal) for goal in request.goals)
+        again = sum(
+            min(one.work(problems, engine.offers), 100 if isinstance(one, Strategy) else np.inf)
+            for one in request.pursuers(methods)
+        )
+        passes = len(inputs) * (1 + self._accuracy * (1 + work) + aims * again)
         row = engine.row_seconds + _STEP_SECONDS_PER_VALUE * np.prod(inputs.shape)
         seconds = _COMPILING_SECONDS + passes * row * engine.draws
         announce(
@@ -97,30 +105,19 @@ class Job:
             f"Expect up to about {duration(seconds)}."
         )
 
-    def read_clean_set(self, scored: bool, fit_data: Any, outliers: Mapping[str, Any]) -> None:
+    def read_clean_set(self, scored: bool, request: Request, methods: Iterable[Method]) -> None:
+        """Also fits what scores it, and reads the other sets."""
         engine, inputs = self._engine, self._inputs
-        others = {str(name): self._companion(x, str(name)) for name, x in outliers.items()}
-        if fit_data is not None:
-            pair = isinstance(fit_data, tuple | list) and len(fit_data) == 2
-            fit = as_data(*fit_data) if pair else as_data(fit_data)
-            if fit.y is None:
-                raise InputError("fit_data has no labels. Give a pair (x, y), or a labelled set.")
-            source = self._companion(fit, "fit_data")
-            labels = intake.class_indices(
-                fit.y, fit, engine.model, engine.classes, "The labels of fit_data"
-            )
+        self._others = Others(engine, self._data, inputs, request, self._notes)
         self._update("clean set", 0)
         with self.cost.of(engine):
             self._clean = clean_pass(engine, inputs, self._sample, features=scored)
-            if not scored:
-                return
-            if fit_data is None:
-                self.scoring = self._clean.scoring(self._goal.label, cross=True)
-            else:
-                self.scoring = fitting_pass(engine, inputs, source).scoring(labels, cross=False)
-            for name, other in others.items():
-                outputs = (engine.predict(other.read(ids), ids) for ids in other.blocks())
-                self._outliers[name] = concatenated([self.scoring.ood(part) for part in outputs])
+            if scored:
+                clean = self._clean.labelled(self._goal.label, engine.model.members)
+                self.scoring = Scoring(request, clean, *self._others.fitting())
+                context = Context(False, self._sample)
+                able = request.pursuers(methods)
+                self._pursuits = pursuits(request, able, engine, self.scoring, context)
 
     def describe_target(self) -> int | str | None:
         if self._goal.target is None:
@@ -134,8 +131,9 @@ class Job:
             path = folder and points_path(folder, name)
             return Points(tuple(inputs.source.shape), path, inputs.channels_first)
 
-        worst, alone = points(None), len(methods) == 1
-        trials = [
+        aware = [one for one in self._pursuits if one.aim.name != "familiar"]
+        worst, alone = points(None), len(methods) + len(aware) == 1
+        trials: list[Trial | AwareTrial] = [
             Trial(
                 name,
                 method,
@@ -143,32 +141,52 @@ class Job:
                 self.scoring,
                 Context(setup["verdict_only"], self._sample, self._surrogates),
                 worst if alone else points(name),
+                keeps=bool(aware),
             )
             for name, method in methods.items()
         ]
+        trials += [AwareTrial(pursuit, points(pursuit.name)) for pursuit in aware]
         tables, originals, shown = [], {}, dict.fromkeys(methods, 0)
         for number, (ids, outputs) in enumerate(self._clean):
             block = Block(ids, inputs.read(ids), outputs, self._goal.take(ids), engine.classes)
             tables.append(block.table(self.scoring))
             chosen, lowest = block.x.copy(), np.full(len(ids), np.inf)
+            known: list[Visit] = []
             for index, trial in enumerate(trials):
                 self._follow(
                     trial.name, number * len(trials) + index, len(self._clean) * len(trials)
                 )
-                found, broken, margins = trial.attack(block)
+                found, broken, margins = trial.attack(block, known)
                 # A tie between two classes can be a break, so breaks go first at any margin.
                 margins = np.where(broken, np.minimum(margins, -1e-300), margins)
                 lower = margins < lowest
                 chosen[lower], lowest[lower] = found[lower], margins[lower]
-                for row in np.flatnonzero(broken)[: SHOWN - shown[trial.name]]:
+                for row in np.flatnonzero(broken)[: SHOWN - shown.get(trial.name, SHOWN)]:
                     originals[int(ids[row])] = block.x[row].copy()
                     shown[trial.name] += 1
             if not alone:
                 worst.add(ids, chosen)
-        clean = Result("clean", concatenated(tables), **dataclasses.asdict(self.cost))
-        results = {trial.name: trial.result(clean) for trial in trials}
-        notes = self._notes + self._model_notes()
-        return Run(clean, results, worst.array, setup, notes, self._outliers, originals)
+        others, scoring = self._others, self.scoring
+        familiar = [one for one in self._pursuits if one not in aware]
+        with self.cost.of(engine):
+            corrupted = others.corrupted(self._goal, scoring, self._update)
+            outliers = others.outliers(scoring, familiar, self._follow) if scoring else {}
+            arrays = others.plane(scoring, self._sample.x) if scoring else {}
+        cost = dataclasses.asdict(self.cost)
+        clean = Result("clean", concatenated(tables), arrays=arrays, recall=setup["recall"], **cost)
+        return Run(
+            clean,
+            {trial.name: trial.result(clean) for trial in trials},
+            worst.array,
+            setup,
+            self._notes + self._model_notes(),
+            outliers,
+            originals,
+            corrupted={
+                key: Result("{}:{}".format(*key), table, baseline=clean)
+                for key, table in corrupted.items()
+            },
+        )
 
     def export(self, run: Run, formats: list[str], folder: Path) -> Run:
         """The passes that it takes count with those of the clean set."""
@@ -190,14 +208,6 @@ class Job:
                 engine.prepare(method, planned(method, blank))
             elif isinstance(method, Strategy):
                 method.prepare(engine, blank)
-
-    def _companion(self, given: Any, name: str) -> Inputs:
-        threat = self._engine.threat
-        # Bounds for each feature limit the attacker, and other sets may well pass them.
-        free = isinstance(threat, Limits) and not self._inputs.holds_pixels
-        bounds = (-np.inf, np.inf) if free else (threat.lower, threat.upper)
-        self._notes += getattr(given, "notes", ())
-        return intake.companion(given, name, self._inputs, self._engine.model, bounds)
 
     def _follow(self, name: str, stage: int, stages: int) -> None:
         def report(done: int, total: int) -> None:

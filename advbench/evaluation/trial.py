@@ -11,10 +11,12 @@ import numpy as np
 
 from advbench.attacks.base import Method
 from advbench.engine import Engine, Outputs
+from advbench.evaluation.pursuit import Pursuit, Visit
 from advbench.evaluation.scoring import Scoring
 from advbench.goal import Goal
 from advbench.store.folder import Points
-from advbench.store.results import Result, Table, concatenated
+from advbench.store.results import Result
+from advbench.store.scores import Table, concatenated
 from advbench.strategies import Auto, Hunt, Strategy
 from advbench.strategies.context import Context
 
@@ -38,8 +40,8 @@ class Block(NamedTuple):
     def table(
         self, scoring: Scoring | None, outputs: Outputs | None = None, **changed: Any
     ) -> Table:
-        """The block's rows for the clean set, or with `outputs` and `changed` for an attack."""
-        outputs, count = outputs or self.outputs, len(self.ids)
+        """The block's rows for the clean set, or with `outputs` and `changed` for another."""
+        clean, outputs, count = outputs is None, outputs or self.outputs, len(self.ids)
         predicted = outputs.logits.argmax(axis=1)
         table = {
             "example": self.ids,
@@ -53,7 +55,9 @@ class Block(NamedTuple):
             **{column: np.zeros(count, np.int64) for column in ("queries", "first_break")},
             "smallest_break": np.full(count, np.nan),
         }
-        scores = {} if scoring is None else scoring.columns(outputs, self.goal.label, self.ids)
+        scores = (
+            {} if scoring is None else scoring.columns(outputs, self.goal.label, self.ids, clean)
+        )
         return table | changed | scores
 
 
@@ -77,7 +81,7 @@ class Cost:
 
 
 class Trial:
-    """`scoring` is None when there are no calibration and OOD scores."""
+    """`scoring` is None when there are no scores. It `keeps` its points for other goals, if any."""
 
     def __init__(
         self,
@@ -87,17 +91,19 @@ class Trial:
         scoring: Scoring | None,
         context: Context,
         points: Points,
+        keeps: bool,
     ) -> None:
         self.name, self._method, self._engine, self._scoring = name, method, engine, scoring
         self._context, self._points, self._cost = context, points, Cost()
         self._tables: list[Table] = []
-        self._stuck = 0
+        self._stuck, self._keeps = 0, keeps
 
-    def attack(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns each example's point, whether that is a break, and its margin."""
+    def attack(self, block: Block, known: list[Visit]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each example's point, whether that is a break, and its margin. Adds to `known`."""
         engine, attacked = self._engine, block.attackable
         points, outputs = block.x.copy(), jax.tree.map(np.copy, block.outputs)
-        problems = engine.problems(block.x, outputs.logits, block.goal, block.ids).take(attacked)
+        whole = engine.problems(block.x, outputs.logits, block.goal, block.ids)
+        problems, moves = whole.take(attacked), whole.x
         hunt = Hunt(engine, problems, self._context)
 
         def spread(values: np.ndarray) -> np.ndarray:
@@ -106,12 +112,11 @@ class Trial:
             full[attacked] = values
             return full
 
-        met, sound = np.zeros((2, len(problems.x)), bool)
+        met, sound = np.zeros(len(problems.x), bool), np.ones(len(problems.x), bool)
         found, beyond = hunt.best, np.full(len(met), np.inf)
-        if attacked.any():
+        if attacked.any() and engine.threat.radius > 0:
             with self._cost.of(engine):
-                if engine.threat.radius > 0:
-                    hunt.run(self._method)
+                hunt.run(self._method)
                 placed = problems.placed(found.point)
                 met, checked = engine.check(problems, placed)
                 if self._method.minimises and (far := ~met & (found.distance < np.inf)).any():
@@ -122,6 +127,9 @@ class Trial:
             points[kept], outputs.logits[kept] = placed[sound], checked.logits[sound]
             if outputs.features is not None and checked.features is not None:
                 outputs.features[kept] = checked.features[sound]
+            moves = points if whole.anchor is None else spread((found.point.T * sound).T)
+        if self._keeps:
+            known.append(Visit(points, moves, outputs))
         broken, undecided = spread(met), spread((found.faulty | found.broken | ~sound) & ~met)
         self._stuck += (~found.moved & (found.steps > 0) & ~met & ~undecided[attacked]).sum()
         columns = {
@@ -163,5 +171,54 @@ class Trial:
             notes=notes,
             baseline=clean,
             arrays=self._context.arrays,
+            **dataclasses.asdict(self._cost),
+        )
+
+
+class AwareTrial:
+    """One pursuit over all blocks. A wrong label that it comes upon counts for the verdict."""
+
+    def __init__(self, pursuit: Pursuit, points: Points) -> None:
+        self.name, self._pursuit, self._points, self._cost = pursuit.name, pursuit, points, Cost()
+        self._tables: list[Table] = []
+
+    def attack(self, block: Block, known: list[Visit]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        engine, scoring = self._pursuit.engine, self._pursuit.scoring
+        with self._cost.of(engine):
+            (points, moves, outputs), queries = self._pursuit.run(
+                block.x, block.outputs, block.goal, block.ids, scoring.folds[block.ids], known
+            )
+        broken = block.attackable & block.goal.met(outputs.logits)
+        columns = {
+            "robust": block.correct & ~broken,
+            "attacked": block.attackable,
+            "broken": broken,
+            "distance": engine.threat.distance(block.x, points),
+            "queries": queries,
+            "first_break": queries * broken,
+            **engine.threat.columns(moves),
+        }
+        self._points.add(block.ids, points)
+        self._tables.append(block.table(scoring, outputs, **columns))
+        return points, broken, np.where(broken, 0, np.inf)
+
+    def result(self, clean: Result) -> Result:
+        pursuit, engine = self._pursuit, self._pursuit.engine
+        needs = {
+            engine.offers[0] if isinstance(one, Auto) else one.needs for one in pursuit.methods
+        }
+        return Result(
+            self.name,
+            concatenated(self._tables),
+            self._points.array,
+            {
+                "attacks": "+".join(
+                    getattr(one, "name", type(one).__name__) for one in pursuit.methods
+                )
+            },
+            "gradients" if "gradients" in needs else "scores",
+            baseline=clean,
+            goal=pursuit.aim.name,
+            detector=pursuit.detector,
             **dataclasses.asdict(self._cost),
         )

@@ -1,16 +1,29 @@
 """Metrics on NumPy arrays. Rates are fractions, and a larger OOD score means more outlying."""
 
-from advbench.metrics.calibration import Reliability, ece, log_softmax, nll, reliability
-from advbench.metrics.detection import auroc, fpr_at_tpr
-from advbench.metrics.intervals import wilson_interval
+from advbench.metrics.bins import Reliability, reliability
+from advbench.metrics.calibration import ace, brier, classwise_ece, ece, ece_sweep, mce, nll, tace
+from advbench.metrics.detection import aupr, auroc, fpr_at_tpr, roc
+from advbench.metrics.intervals import bootstrap_interval, wilson_interval
+from advbench.metrics.logits import log_softmax
+from advbench.metrics.temperature import fit_temperature
 
 __all__ = [
     "Reliability",
+    "ace",
+    "aupr",
     "auroc",
+    "bootstrap_interval",
+    "brier",
+    "classwise_ece",
     "ece",
+    "ece_sweep",
+    "fit_temperature",
     "fpr_at_tpr",
     "log_softmax",
+    "mce",
     "nll",
     "reliability",
+    "roc",
+    "tace",
     "wilson_interval",
 ]

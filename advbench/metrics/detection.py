@@ -21,6 +21,24 @@ def auroc(inlier_scores: ArrayLike, outlier_scores: ArrayLike) -> float:
     return float(below.mean() / (2 * len(inliers)))
 
 
+def aupr(inlier_scores: ArrayLike, outlier_scores: ArrayLike) -> float:
+    """Average precision, with outliers positive. Chance is their share of all scores."""
+    inliers, outliers = _sorted(inlier_scores), _sorted(outlier_scores)
+    false, true = (len(one) - one.searchsorted(outliers) for one in (inliers, outliers))
+    return float((true / (true + false)).mean())
+
+
+def roc(
+    inlier_scores: ArrayLike, outlier_scores: ArrayLike, points: int = 101
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of inliers and of outliers flagged, rising, at up to about `points` thresholds."""
+    both = _sorted(inlier_scores), _sorted(outlier_scores)
+    places = np.linspace(0, 1, max(points // 2, 2))
+    cuts = np.unique([np.quantile(one, places, method="nearest") for one in both])[::-1]
+    false, true = (np.append(0, 1 - one.searchsorted(cuts) / len(one)) for one in both)
+    return false, true
+
+
 def fpr_at_tpr(
     inlier_scores: ArrayLike,
     outlier_scores: ArrayLike,

@@ -1,9 +1,13 @@
 """Confidence intervals."""
 
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 
-from advbench.errors import InputError
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advbench.errors import InputError, require_count
 
 
 def wilson_interval(hits: int, total: int, level: float = 0.95) -> tuple[float, float]:
@@ -14,3 +18,28 @@ def wilson_interval(hits: int, total: int, level: float = 0.95) -> tuple[float, 
     centre = (hits + z**2 / 2) / (total + z**2)
     half = z * math.sqrt(hits * (total - hits) / total + z**2 / 4) / (total + z**2)
     return 0.0 if hits == 0 else centre - half, 1.0 if hits == total else centre + half
+
+
+def bootstrap_interval(
+    measure: Callable[..., float],
+    *columns: ArrayLike,
+    level: float = 0.95,
+    draws: int = 200,
+    seed: int = 0,
+) -> tuple[float, float]:
+    """The sampling error of `measure(*columns)`, which is never negative, from resampled rows.
+
+    Resampling inflates a binned error, so the draws are centred on the estimate. The interval does
+    not remove the estimate's own bias.
+    """
+    require_count("draws", draws, 2)
+    if not 0 < level < 1:
+        raise InputError(f"level must be a fraction such as 0.95, not {level}.")
+    arrays, random = list(map(np.asarray, columns)), np.random.default_rng(seed)
+    estimate, count = measure(*arrays), len(arrays[0])
+    if not math.isfinite(estimate):
+        return estimate, estimate
+    samples = (random.integers(count, size=count) for _ in range(draws))
+    values = np.array([measure(*(array[rows] for array in arrays)) for rows in samples])
+    low, high = estimate + np.quantile(values - values.mean(), [0.5 - level / 2, 0.5 + level / 2])
+    return float(np.clip(low, 0, estimate)), float(max(high, estimate))

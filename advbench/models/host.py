@@ -44,9 +44,9 @@ class Host:
         return self(params, x)
 
     def pull(
-        self, params: Any, x: np.ndarray, relaxation: Relaxation | None
+        self, params: Any, x: np.ndarray, relaxation: Relaxation | None, features: bool = False
     ) -> tuple[np.ndarray, PullBack]:
-        """The scores and their derivative, if it is differentiable."""
+        """The scores and their derivative. With `features`, those follow as further columns."""
         raise NotImplementedError
 
     def examine(self, params: Any, x: np.ndarray) -> tuple["Host", Anatomy | None]:
@@ -88,9 +88,11 @@ class Normalised(Host):
         return self.inner.search(params[0], self._scaled(params, x))
 
     def pull(
-        self, params: Any, x: np.ndarray, relaxation: Relaxation | None
+        self, params: Any, x: np.ndarray, relaxation: Relaxation | None, features: bool = False
     ) -> tuple[np.ndarray, PullBack]:
-        scores, pull_back = self.inner.pull(params[0], self._scaled(params, x), relaxation)
+        scores, pull_back = self.inner.pull(
+            params[0], self._scaled(params, x), relaxation, features
+        )
         return scores, lambda cotangent: pull_back(cotangent) / params[2]
 
     def examine(self, params: Any, x: np.ndarray) -> tuple[Host, Anatomy | None]:

@@ -126,6 +126,7 @@ class Model:
     by_value: bool = False  # a label that is a number is one of `class_names`, not an index
     transposes: bool = False  # it wants channels first, and its adapter sees to that
     notes: tuple[str, ...] = ()  # for the report
+    members: int = 1  # if it is an ensemble
 
     @property
     def offers(self) -> tuple[str, ...]:

@@ -56,9 +56,9 @@ class Onnx(Host):
         return self(params, x, SEARCH_LEAD)
 
     def pull(
-        self, params: Any, x: np.ndarray, relaxation: Relaxation | None
+        self, params: Any, x: np.ndarray, relaxation: Relaxation | None, features: bool = False
     ) -> tuple[np.ndarray, PullBack]:
-        scores, pull_back = self.caller.pull(self.twin, self._shaped(x), relaxation)
+        scores, pull_back = self.caller.pull(self.twin, self._shaped(x), relaxation, features)
         return scores, lambda cotangent: pull_back(cotangent).reshape(x.shape)
 
     def examine(self, params: Any, x: np.ndarray) -> tuple[Host, Anatomy | None]:

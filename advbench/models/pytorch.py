@@ -109,22 +109,9 @@ class Torch(Host):
         return self.ends_in_softmax
 
     def __call__(self, module: torch.nn.Module, x: np.ndarray) -> tuple[np.ndarray, Any]:
-        outputs: list[Any] = []
-        with ExitStack() as stack:
-            if self.layer is not None:
-                hook = module.get_submodule(self.layer).register_forward_hook(
-                    lambda _, __, output: outputs.append(unpack(output)[0].clone())
-                )
-                stack.callback(hook.remove)
-            stack.enter_context(torch.no_grad())
-            # By default, CUDA's convolutions round to less than float32.
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-            scores, features, watcher = self._watch(module, self._tensor(module, x))
-        if self.layer is not None and not outputs:
-            raise InputError(f"The model never calls its layer {self.layer!r}. Name another.")
-        features = outputs[-1] if outputs else watcher.features if features is None else features
-        if features is not None and features.ndim == 4:
-            features = features.movedim(1, -1)
+        # By default, CUDA's convolutions round to less than float32.
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            scores, features = self._outputs(module, self._tensor(module, x))
         return _array(scores), None if features is None else _array(features)
 
     def search(self, module: torch.nn.Module, x: np.ndarray) -> np.ndarray:
@@ -132,11 +119,20 @@ class Torch(Host):
             return _array(self._scores(module, self._tensor(module, x), None))
 
     def pull(
-        self, module: torch.nn.Module, x: np.ndarray, relaxation: Relaxation | None
+        self,
+        module: torch.nn.Module,
+        x: np.ndarray,
+        relaxation: Relaxation | None,
+        features: bool = False,
     ) -> tuple[np.ndarray, PullBack]:
         with torch.enable_grad():
             tensor = self._tensor(module, x).requires_grad_()
-            scores = self._scores(module, tensor.clone() if self.edits else tensor, relaxation)
+            given = tensor.clone() if self.edits else tensor
+            if features:
+                parts = (one for one in self._outputs(module, given, relaxation) if one is not None)
+                scores = torch.cat([part.reshape(len(x), -1) for part in parts], dim=1)
+            else:
+                scores = self._scores(module, given, relaxation)
 
         def pull_back(cotangent: np.ndarray) -> np.ndarray:
             if not scores.requires_grad:
@@ -177,6 +173,27 @@ class Torch(Host):
         if x.ndim != 4 or not self.transposes:
             return tensor
         return tensor.movedim(-1, 1) if self.channels_last else tensor.movedim(-1, 1).contiguous()
+
+    def _outputs(
+        self, module: torch.nn.Module, tensor: torch.Tensor, relaxation: Relaxation | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The scores, and the features averaged over their positions."""
+        outputs: list[Any] = []
+        with ExitStack() as stack:
+            if self.layer is not None:
+                hook = module.get_submodule(self.layer).register_forward_hook(
+                    lambda _, __, output: outputs.append(unpack(output)[0].clone())
+                )
+                stack.callback(hook.remove)
+            scores, features, watcher = self._watch(module, tensor, relaxation)
+        if self.layer is not None and not outputs:
+            raise InputError(f"The model never calls its layer {self.layer!r}. Name another.")
+        features = outputs[-1] if outputs else watcher.features if features is None else features
+        if features is None or features.ndim <= 2:
+            return scores, features
+        return scores, features.mean(
+            (2, 3) if features.ndim == 4 else (*range(1, features.ndim - 1),)
+        )
 
     def _scores(
         self, module: torch.nn.Module, tensor: torch.Tensor, relaxation: Relaxation | None

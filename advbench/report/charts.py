@@ -27,7 +27,7 @@ class Chart(NamedTuple):
 
 def curve(run: Run) -> Chart | None:
     """Accuracy against radius."""
-    results = [result for result in run.attacks.values() if result.smallest_break is not None]
+    results = [result for result in run.blind if result.smallest_break is not None]
     if not results or not run.setup["radius"]:
         return None
     radii = np.linspace(0, run.setup["radius"], _POINTS)
@@ -36,7 +36,7 @@ def curve(run: Run) -> Chart | None:
 
 
 def success_by_queries(run: Run) -> Chart:
-    results = list(run.attacks.values())
+    results = run.blind
     decades = max(math.ceil(math.log10(max(one.table["queries"].max(), 2))) for one in results)
     budgets = np.logspace(0, decades, _POINTS)
 
@@ -51,7 +51,7 @@ def success_by_queries(run: Run) -> Chart:
 def overlap(run: Run) -> dict[str, list[int]] | None:
     """The attacked examples by who broke them, if both kinds of attacker took part."""
     white, black = (
-        [one.broken for one in run.attacks.values() if (one.needs == "gradients") == kind]
+        [one.broken for one in run.blind if (one.needs == "gradients") == kind]
         for kind in (True, False)
     )
     if not white or not black or "first_break" not in run.clean.table:
@@ -69,7 +69,7 @@ def overlap(run: Run) -> dict[str, list[int]] | None:
 
 def alone(run: Run, result: Result) -> int:
     """How many examples no other attack broke."""
-    others = [one.broken for one in run.attacks.values() if one is not result]
+    others = [one.broken for one in run.blind if one is not result]
     return int((result.broken & ~np.any(others, axis=0)).sum())
 
 

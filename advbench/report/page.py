@@ -7,8 +7,9 @@ from typing import Any
 
 import jinja2
 
+from advbench.defenses.aims import GOALS
 from advbench.defenses.ood import DETECTORS
-from advbench.report import charts, pictures, wording
+from advbench.report import charts, detection, pictures, shift, wording
 from advbench.store.results import Run
 
 
@@ -35,9 +36,18 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        charts=charts, wording=wording, pictures=pictures, detector_title=_detector_title
+        charts=charts,
+        wording=wording,
+        pictures=pictures,
+        detection=detection,
+        shift=shift,
+        detector_title=_detector_title,
+        goal_title=lambda name: GOALS[name].title if name in GOALS else name,
     )
     environment.filters.update(
-        percent=wording.percent, interval=wording.interval, number=wording.number
+        percent=wording.percent,
+        interval=wording.interval,
+        number=wording.number,
+        fixed=wording.fixed,
     )
     return environment

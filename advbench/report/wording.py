@@ -39,6 +39,10 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:.{digits}g}"
 
 
+def fixed(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"
+
+
 def threat_name(threat: str) -> str:
     norm, _, radius = threat.partition(":")
     if norm == "spatial":
@@ -100,6 +104,9 @@ def curve_points(run: Run) -> list[tuple[float, float]]:
 
 def all_notes(run: Run) -> list[str]:
     of_attacks = [f"{name}: {note}" for name in run for note in run[name].notes]
+    by_blind = np.any([result.broken for result in run.blind], axis=0)
+    if more := (run.broken & ~by_blind).sum():
+        of_attacks.append(f"Attacks with other goals broke {more:,} more; the verdict counts them.")
     return run.notes + of_attacks + list(map(_export_note, run.exports.values()))
 
 

@@ -8,18 +8,38 @@ from typing import Any
 import numpy as np
 
 from advbench.errors import InputError, first_line
-from advbench.store.results import Detection, Result, Run, Table
+from advbench.store.results import Result, Run
+from advbench.store.scores import MEASURES, Calibration, Detection, Table
 
 FORMAT_VERSION = 1
 REPORT, SUMMARY = "report.html", "summary.json"
 _EXAMPLES, _OUTLIERS, _ORIGINALS = "examples.parquet", "outliers.parquet", "originals.npz"
+_CORRUPTED = "corrupted.parquet"
 # The summary comes last: a folder that has one is complete.
-RUN_FILES = (REPORT, "adversarial.npy", "attacks", _EXAMPLES, _OUTLIERS, _ORIGINALS, SUMMARY)
-# A stored setup may lack these.
-_LATER_SETUP = dict.fromkeys(
-    ("radius", "selection", "preprocessing", "channels_first", "feature_names", "limits")
+RUN_FILES = (
+    REPORT,
+    "adversarial.npy",
+    "attacks",
+    _EXAMPLES,
+    _OUTLIERS,
+    _CORRUPTED,
+    _ORIGINALS,
+    SUMMARY,
 )
-_STORED = ("settings", "needs", "seconds", "forward_passes", "backward_passes", "notes")
+# A stored setup may lack these.
+_LATER_SETUP: dict[str, Any] = dict.fromkeys(
+    ("radius", "selection", "preprocessing", "channels_first", "feature_names", "limits")
+) | {"recall": 0.95, "false_alarms": None, "left_out": []}
+_STORED = (
+    "settings",
+    "needs",
+    "seconds",
+    "forward_passes",
+    "backward_passes",
+    "notes",
+    "goal",
+    "detector",
+)
 
 
 def points_path(folder: Path, attack: str | None) -> Path:
@@ -33,8 +53,13 @@ def save_run(run: Run, folder: Path) -> None:
     _write_tables(folder / _EXAMPLES, "attack", tables)
     if run.outlier_scores:
         _write_tables(folder / _OUTLIERS, "set", run.outlier_scores)
+    if run.corrupted:
+        tables = {result.name: result.table for result in run.corrupted.values()}
+        _write_tables(folder / _CORRUPTED, "set", tables)
     arrays: dict[str, Any] = {
-        f"{name}.{key}": one for name in run for key, one in run[name].arrays.items()
+        f"{result.name}.{key}": one
+        for result in (run.clean, *run.attacks.values())
+        for key, one in result.arrays.items()
     }
     np.savez(folder / _ORIGINALS, ids=list(run.originals), x=list(run.originals.values()), **arrays)
     text = json.dumps(summary(run), indent=2, allow_nan=False, default=_plain)
@@ -68,6 +93,7 @@ def summary(run: Run) -> dict[str, Any]:
         "clean": _describe(run.clean),
         "attacks": {name: _verdict(one) | _describe(one) for name, one in run.attacks.items()},
         "outliers": {name: _separation(found) for name, found in run.outliers.items()},
+        "corrupted": {one.name: _scores(one) for one in run.corrupted.values()},
         "exports": run.exports,
         "setup": run.setup,
     }
@@ -79,16 +105,33 @@ def _verdict(result: Run | Result) -> dict[str, Any]:
 
 
 def _describe(result: Result) -> dict[str, Any]:
-    figures = ("accuracy", "accuracy_interval", "median_distance", "mean_queries", *_STORED)
-    described = {key: getattr(result, key) for key in figures}
-    if (found := result.calibration) is not None:
-        nll = found.nll if math.isfinite(found.nll) else None
-        described["calibration"] = {"ece": found.ece, "nll": nll, "confidence": found.confidence}
-    return described | {"ood": _separation(result.ood)}
+    figures = ("accuracy_interval", "median_distance", "mean_queries", *_STORED)
+    described = _scores(result) | {key: getattr(result, key) for key in figures}
+    if result.calibration is not None:
+        described["calibration"]["ece_interval"] = result.calibration.interval()
+    return described
+
+
+def _scores(result: Result) -> dict[str, Any]:
+    both = {"calibration": result.calibration, "tempered": result.tempered}
+    measured = {key: _measures(found) for key, found in both.items() if found is not None}
+    return {"accuracy": result.accuracy, **measured, "ood": _separation(result.ood)}
+
+
+def _measures(found: Calibration) -> dict[str, Any]:
+    values = {name: getattr(found, name) for name in (*MEASURES, "temperature")}
+    return {name: None if value == math.inf else value for name, value in values.items()}
 
 
 def _separation(found: dict[str, Detection]) -> dict[str, Any]:
-    return {name: {"auroc": one.auroc, "fpr_at_95_tpr": one.fpr} for name, one in found.items()}
+    return {name: _figures(one) for name, one in found.items()}
+
+
+def _figures(found: Detection) -> dict[str, Any]:
+    figures = {key: getattr(found, key) for key in ("auroc", "aupr", "fpr", "caught", "unnoticed")}
+    parts = {"successful": found.successful, "failed": found.failed}
+    apart = {key: _figures(part) for key, part in parts.items() if part is not None}
+    return figures | {"fpr_at_95_tpr": found.fpr_at(0.95)} | apart
 
 
 def _plain(value: Any) -> Any:
@@ -102,9 +145,14 @@ def _read(folder: Path, stored: dict[str, Any]) -> Run:
         return np.load(points_path(folder, attack), mmap_mode="r")
 
     def result(name: str, described: dict[str, Any], **more: Any) -> Result:
-        return Result(name, tables[name], **{key: described[key] for key in _STORED}, **more)
+        more.update({key: described.get(key) for key in _STORED})
+        return Result(name, tables[name], **more)
 
-    clean, alone = result("clean", stored["clean"]), len(stored["attacks"]) == 1
+    setup = _LATER_SETUP | stored["setup"]
+    clean, alone = (
+        result("clean", stored["clean"], recall=setup["recall"]),
+        len(stored["attacks"]) == 1,
+    )
     attacks = {
         name: result(name, described, adversarial=points(None if alone else name), baseline=clean)
         for name, described in stored["attacks"].items()
@@ -113,16 +161,29 @@ def _read(folder: Path, stored: dict[str, Any]) -> Run:
     with np.load(folder / _ORIGINALS) as shown:
         originals = dict(zip(shown["ids"].tolist(), shown["x"], strict=True))
         for name, _, key in (entry.partition(".") for entry in shown if "." in entry):
-            attacks[name].arrays[key] = shown[f"{name}.{key}"]
-    setup, exports = _LATER_SETUP | stored["setup"], stored.get("exports", {})
-    return Run(clean, attacks, points(None), setup, stored["notes"], outliers, originals, exports)
+            attacks.get(name, clean).arrays[key] = shown[f"{name}.{key}"]
+    shifted = _read_tables(folder / _CORRUPTED, "set") if stored.get("corrupted") else {}
+    corrupted = {
+        (name[:-2], int(name[-1])): Result(name, table, baseline=clean)
+        for name, table in shifted.items()
+    }
+    others = outliers, originals, stored.get("exports", {}), corrupted
+    return Run(clean, attacks, points(None), setup, stored["notes"], *others)
 
 
 def _write_tables(path: Path, key: str, tables: dict[str, Table]) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    parts = (pa.table(table) for table in tables.values())
+    def column(values: np.ndarray) -> Any:
+        flat = pa.array(values.ravel())
+        return (
+            flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+        )
+
+    parts = (
+        pa.table({name: column(one) for name, one in table.items()}) for table in tables.values()
+    )
     named = (
         part.add_column(0, key, pa.repeat(name, len(part)))
         for name, part in zip(tables, parts, strict=True)
@@ -131,12 +192,19 @@ def _write_tables(path: Path, key: str, tables: dict[str, Table]) -> None:
 
 
 def _read_tables(path: Path, key: str) -> dict[str, Table]:
+    import pyarrow as pa
     from pyarrow import parquet
 
+    def column(values: Any) -> np.ndarray:
+        if pa.types.is_fixed_size_list(values.type):
+            return values.combine_chunks().flatten().to_numpy().reshape(len(values), -1)
+        return values.to_numpy()
+
     whole = parquet.ParquetFile(path).read()
-    columns = {name: whole[name].to_numpy() for name in whole.column_names}
+    columns = {name: column(whole[name]) for name in whole.column_names}
     names = columns.pop(key)
+    starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))
     return {
-        name: {column: values[names == name] for column, values in columns.items()}
-        for name in dict.fromkeys(names)
+        names[start]: {name: values[start:end].copy() for name, values in columns.items()}
+        for start, end in zip(starts, [*starts[1:], len(names)], strict=True)
     }

@@ -3,34 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from advbench import metrics
 from advbench.errors import InputError, unknown
-
-Table = dict[str, np.ndarray]
-OOD = "ood_"  # prefix of the columns that hold a detector's scores
-
-
-class Calibration(NamedTuple):
-    ece: float
-    nll: float
-    confidence: float  # mean probability of the predicted class
-    reliability: metrics.Reliability
-
-
-class Detection(NamedTuple):
-    """A detector's scores on a set, judged against the clean set. The set is the positive class."""
-
-    scores: np.ndarray
-    auroc: float
-    fpr: float  # the share of clean examples flagged when 95% of this set is
-
-    @staticmethod
-    def against(clean: np.ndarray, scores: np.ndarray) -> "Detection":
-        return Detection(scores, metrics.auroc(clean, scores), metrics.fpr_at_tpr(clean, scores))
+from advbench.store.scores import TEMPERED, Calibration, Detection, Table, detections
 
 
 class _Verdict:
@@ -69,7 +48,7 @@ class _Verdict:
 
 @dataclass(eq=False, repr=False)
 class Result(_Verdict):
-    """One set: the clean one, or what one attack made of it."""
+    """One set: the clean one, or what an attack or a corruption made of it."""
 
     name: str
     table: Table
@@ -82,6 +61,9 @@ class Result(_Verdict):
     notes: list[str] = field(default_factory=list)
     baseline: "Result | None" = None  # the clean set
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # such as the trained patches
+    goal: str | None = None  # if the attacks were after another goal than a wrong label
+    detector: str | None = None  # that they knew
+    recall: float = 0.95
 
     def __post_init__(self) -> None:
         self.robust, self.broken, self.attacked, self.undecided = (
@@ -123,18 +105,17 @@ class Result(_Verdict):
     @cached_property
     def calibration(self) -> Calibration | None:
         """None after `verdict_only`."""
-        if "nll" not in self.table:
-            return None
-        confidence = self.table["confidence"]
-        bins = metrics.reliability(confidence, self.correct)
-        return Calibration(
-            bins.ece, float(self.table["nll"].mean()), float(confidence.mean()), bins
-        )
+        return Calibration(self.table) if "nll" in self.table else None
+
+    @cached_property
+    def tempered(self) -> Calibration | None:
+        """After temperature scaling. None if no temperature fits."""
+        return Calibration(self.table, tempered=True) if TEMPERED + "nll" in self.table else None
 
     @cached_property
     def ood(self) -> dict[str, Detection]:
         """By detector. It is empty after `verdict_only`."""
-        return detections((self.baseline or self).table, self.table)
+        return detections((self.baseline or self).table, self.table, (self.baseline or self).recall)
 
 
 @dataclass(eq=False, repr=False)
@@ -149,6 +130,7 @@ class Run(_Verdict):
     outlier_scores: dict[str, Table]
     originals: dict[int, np.ndarray]  # of the examples that the report shows
     exports: dict[str, dict[str, Any]] = field(default_factory=dict)  # by format
+    corrupted: dict[tuple[str, int], Result] = field(default_factory=dict)  # by name and severity
 
     def __post_init__(self) -> None:
         results = self.attacks.values()
@@ -182,21 +164,21 @@ class Run(_Verdict):
         others = [np.where(one.broken, one.table["distance"], np.inf) for one in results]
         return np.min(sought + others, axis=0) if sought else None
 
+    @property
+    def blind(self) -> list[Result]:
+        """The attacks that were after a wrong label alone."""
+        return [result for result in self.attacks.values() if result.goal is None]
+
+    @property
+    def worst_ece(self) -> float | None:
+        """The highest ECE of the sets in which only confidence was attacked."""
+        kept = [one for one in self.attacks.values() if one.goal and not one.detector]
+        return max((one.calibration.ece for one in kept if one.calibration), default=None)
+
     @cached_property
     def outliers(self) -> dict[str, dict[str, Detection]]:
         """By outlier set, then by detector."""
         return {
-            name: detections(self.clean.table, table) for name, table in self.outlier_scores.items()
+            name: detections(self.clean.table, table, self.clean.recall)
+            for name, table in self.outlier_scores.items()
         }
-
-
-def concatenated(tables: list[Table]) -> Table:
-    return {column: np.concatenate([table[column] for table in tables]) for column in tables[0]}
-
-
-def detections(clean: Table, table: Table) -> dict[str, Detection]:
-    return {
-        column.removeprefix(OOD): Detection.against(clean[column], scores)
-        for column, scores in table.items()
-        if column.startswith(OOD)
-    }

@@ -19,6 +19,13 @@ class Strategy(Method):
     def run(self, hunt: "Hunt") -> None:
         raise NotImplementedError
 
+    def pursue(self, hunt: "Hunt", rows: np.ndarray, leads: np.ndarray | None) -> None:
+        """Goes after the goal of the hunt's lens, if it `pursues`.
+
+        The goal is within reach on `rows`, and `leads` are points that are part of the way there.
+        """
+        raise NotImplementedError
+
     def prepare(self, engine: Engine, problems: Problem) -> None:
         """Starts compiling its attacks in the background."""
 
@@ -46,6 +53,12 @@ class Hunt:
         elif isinstance(method, Attack):
             self.attack(method, np.arange(len(self.problems.x)), self.verdict_only)
 
+    def pursue(self, method: Method, rows: np.ndarray, leads: np.ndarray | None) -> None:
+        if isinstance(method, Strategy):
+            method.pursue(self, rows, leads)
+        else:
+            self.run(method)
+
     def attack(self, attack: Attack[Any], rows: np.ndarray, stop_early: bool = True) -> None:
         """Runs all the attack's rounds on these examples."""
         rounds = np.arange(attack.rounds(self.problems), dtype=np.int32)
@@ -64,7 +77,7 @@ class Hunt:
     ) -> Found:
         """Runs one job per entry of `rows`, with these `fields` of its problem replaced."""
         jobs = planned(attack, self.problems.take(rows)._replace(**fields), self.context.sample)
-        found = self.engine.search(attack, jobs, stop_early, expected)
+        found = self.engine.search(attack, jobs, stop_early, expected, self.context.lens)
         best = self.best
         np.logical_or.at(best.faulty, rows, found.faulty)
         np.logical_or.at(best.moved, rows, found.moved)

@@ -2,22 +2,27 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from advbench.attacks.base import REGISTRY, Method
-from advbench.errors import InputError, parse_number, unknown
+from advbench.errors import InputError, listed, parse_number, unknown
 from advbench.models import Model
 from advbench.threat import NORMS
 
 
 def parse_method(text: str) -> Method:
     """Reads `pgd` or `pgd:steps=100,step_size=1/255`."""
+    return parse_named(text, "attack", REGISTRY)
+
+
+def parse_named(text: str, kind: str, registry: Mapping[str, Any]) -> Any:
+    """An instance of one of these dataclasses, from its name and settings."""
     name, _, rest = (part.strip() for part in text.lower().partition(":"))
-    if name not in REGISTRY:
-        hint = InputError(f"Name one attack at a time, not {text!r}.")
-        raise hint if "," in name else unknown("attack", name, REGISTRY)
-    known = [field.name for field in dataclasses.fields(REGISTRY[name])]
+    if name not in registry:
+        hint = InputError(f"Name one {kind} at a time, not {text!r}.")
+        raise hint if "," in name else unknown(kind, name, registry)
+    known = [field.name for field in dataclasses.fields(registry[name])]
     settings: dict[str, Any] = {}
     for item in filter(None, map(str.strip, rest.split(","))):
         key, equals, value = (part.strip() for part in item.partition("="))
@@ -29,7 +34,7 @@ def parse_method(text: str) -> Method:
         if key not in known:
             raise unknown(f"setting of {name}", key, known)
         settings[key] = _value(key, value)
-    return REGISTRY[name](**settings)
+    return registry[name](**settings)
 
 
 def _value(key: str, text: str) -> Any:
@@ -50,8 +55,7 @@ def choose_methods(
     chosen: dict[str, Method] = {}
     seen: Counter[str] = Counter()
     default = "auto" if norm in NORMS else norm
-    several = isinstance(attacks, Iterable) and not isinstance(attacks, str)
-    for given in attacks if several else [default if attacks is None else attacks]:  # type: ignore[union-attr]
+    for given in listed(default if attacks is None else attacks):
         method = parse_method(given) if isinstance(given, str) else given
         if not isinstance(method, Method):
             raise InputError(

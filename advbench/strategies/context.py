@@ -8,6 +8,7 @@ import numpy as np
 
 from advbench.attacks.base import BORROWED, Attack, Problem
 from advbench.engine import Engine, Outputs
+from advbench.engine.engine import Aimed
 
 Findings = Counter[str]  # what a strategy noticed, summed over blocks
 
@@ -27,6 +28,7 @@ class Context:
     surrogates: tuple[Engine, ...] = ()
     findings: Findings = field(default_factory=Counter)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # stored with the result
+    lens: Aimed = None
 
 
 def planned(attack: Attack[Any], jobs: Problem, sample: Sample | None = None) -> Problem:

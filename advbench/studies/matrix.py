@@ -59,6 +59,7 @@ def transfer_matrix(
         "threat": f"{kind}:0" + ",0" * (kind == "spatial"),
         "budgets": None,
         "export": None,
+        "corruptions": None,
     }
     if len({evaluate(model, data, **nothing).adversarial.shape for model in named.values()}) > 1:
         raise InputError("The models take images of different sizes. Give one size for all.")

@@ -35,7 +35,7 @@ def _several_runs(settings: dict[str, Any], runs: dict[str, Any], out: Path) -> 
 
 
 def _several_models(settings: dict[str, Any], models: dict[str, Any], out: Path) -> Matrix:
-    if len(models) < 2 or any(key in settings for key in _LOADING):
+    if len(models) < 2 or any(key in settings for key in (*_LOADING, "members")):
         raise InputError("Give two or more [models.NAME] tables, and no model above them.")
     plans = {}
     for name, own in models.items():

@@ -1,6 +1,6 @@
 """An evaluation given by names: what `eval` and a config file both describe."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from advbench.data import Data, load_data
 from advbench.errors import InputError, unknown
 from advbench.evaluation import evaluate
+from advbench.evaluation.request import Request
 from advbench.models import Model, from_function, from_jax
 from advbench.models.loading import load_model
 from advbench.other_threats import parse_threat
@@ -19,7 +20,10 @@ from advbench.store.results import Run
 from advbench.strategies import choose_methods, parse_method
 from advbench.studies.classical import ESTIMATORS, fit_estimator
 
-_PASSED_ON = "bounds ranges budgets frozen classes crop verdict_only check export seed batch_size"
+_PASSED_ON = (
+    "bounds ranges budgets frozen classes crop verdict_only check export seed batch_size "
+    "detectors goals corruptions recall false_alarms"
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,13 @@ class Study:
     surrogates: list[str] = field(default_factory=list)
     fit_data: str | None = None
     outliers: list[str] = field(default_factory=list)
+    held_out: str | None = None
+    detectors: list[str] | None = None
+    goals: list[str] | None = None
+    corruptions: list[str] | None = None
+    members: list[str] = field(default_factory=list)
+    recall: float = 0.95
+    false_alarms: float = 0.05
     bounds: Any = (0, 1)
     ranges: dict[str, Any] | None = None
     budgets: dict[str, Any] | None = None
@@ -85,11 +96,17 @@ class Study:
             "target": targets,
             "surrogates": list(map(load_model, self.surrogates)),
             "fit_data": None if self.fit_data is None else self.load(self.fit_data),
+            "held_out": None if self.held_out is None else self.load(self.held_out),
             "outliers": self._outliers(),
             "size": self.size,
             **{name: getattr(self, name) for name in _PASSED_ON.split()},
         }
-        plan = Plan(self, data, options)
+        plan = Plan(
+            self,
+            data,
+            options,
+            [load_model(one, None, self.mean, self.std) for one in self.members],
+        )
         if self.train is not None:
             plan.rehearse()
         return plan
@@ -110,9 +127,10 @@ class Plan:
     study: Study
     data: Data
     options: dict[str, Any]
+    members: list[Model]
 
     def evaluate(self, model: Model, out: str | Path) -> Run:
-        return evaluate(model, self.data, out=out, **self.options)
+        return evaluate([model, *self.members], self.data, out=out, **self.options)
 
     def model(self, folder: Path) -> Model:
         """Loads it, or trains it. A network that is trained is saved in `folder`."""
@@ -155,6 +173,10 @@ class Plan:
             "check": False,
             "export": None,
         }
+        Request.read(**{one.name: options[one.name] for one in fields(Request)})
+        # What can be fitted depends on the features, and one corruption shows that images suit.
+        first = [one if one.lower() != "all" else "contrast:1" for one in study.corruptions or ()]
+        rehearsal |= {"detectors": None, "goals": None, "corruptions": first}
         shape = evaluate(constant, self.data, **options | rehearsal).adversarial.shape[1:]
         kind = constant if network in ESTIMATORS else from_jax(lambda _, x: x)
         norm = parse_threat(options["threat"], study.bounds, shape).norm

@@ -1,9 +1,12 @@
 """Maximum softmax probability (Hendrycks and Gimpel 2017)."""
 
+from typing import Any
+
 import numpy as np
 
-from advbench.defenses.ood.base import Batches, Detector, Scorer
-from advbench.metrics import log_softmax
+from advbench.defenses.ood.base import Detector
+from advbench.engine import Outputs
+from advbench.metrics.logits import is_top, log_softmax, logsumexp
 
 
 class MaxSoftmax(Detector):
@@ -14,6 +17,8 @@ class MaxSoftmax(Detector):
 
     name = "msp"
     title = "Maximum softmax"
+    reads_features = False
 
-    def fit(self, batches: Batches) -> Scorer:
-        return lambda outputs: np.logaddexp.reduce(np.sort(log_softmax(outputs.logits))[:, :-1], 1)
+    def score(self, fitted: None, outputs: Outputs) -> Any:
+        logs = log_softmax(outputs.logits)
+        return logsumexp(logs.__array_namespace__().where(is_top(logs), -np.inf, logs))

@@ -90,7 +90,10 @@ def test_a_bad_config_gets_one_message_before_any_training(command, text, messag
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_runs(name, tmp_path):
-    settings = read_config(name, "digits:test", "digits:train") | {"size": None, "check": False}
+    settings = read_config(name, "digits:train", data="digits:test") | {
+        "size": None,
+        "check": False,
+    }
     settings |= {"first": 2} if "first" in settings else {"limit": 10}
     settings["train"] |= {"epochs": 3, "first": 300}
     result = run_config(settings, tmp_path)

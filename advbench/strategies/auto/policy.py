@@ -10,6 +10,7 @@ from advbench.attacks import Problem
 from advbench.attacks.base import GRADIENT_COST
 from advbench.attacks.climb import Climb
 from advbench.engine import Engine
+from advbench.engine.engine import Aimed
 from advbench.errors import unknown
 from advbench.strategies.auto import blind, trust
 from advbench.strategies.auto.audit import Audit
@@ -49,6 +50,7 @@ FINALS = [
 ]
 MOST_FINALS, PATIENCE = 12, 3
 OVERCONFIDENCE = Heat(10, 1, 0.05)
+PURSUIT, PURSUIT_QUERIES = Heat(20, 0.6, 0.2), 1000
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,21 @@ class Auto(Strategy):
         if not hunt.verdict_only:
             _raise_confidence(hunt)
 
+    def pursues(self) -> bool:
+        return True
+
+    def pursue(self, hunt: Hunt, rows: np.ndarray, leads: np.ndarray | None) -> None:
+        """One climb from the input. Failures go on from their best point, or their lead and anew."""
+        x = hunt.problems.x
+        if not _can_climb(hunt.engine, hunt.problems, hunt.context.lens):
+            blind.search(hunt, rows, blind.by_scores(hunt.problems, PURSUIT_QUERIES), False)
+            return
+        retries = [(1, hunt.best.point)] if leads is None else [(0, leads), (1, x), (2, x)]
+        for round, starts in [(0, x), *retries]:
+            plan = make_plan(starts[rows], np.full(len(rows), -1), [PURSUIT] * len(rows))
+            hunt.search(Climb(), rows, False, plan=plan, round=np.full(len(rows), round, np.int32))
+            rows = rows[~hunt.best.broken[rows]]
+
     def explain(self, findings: Findings) -> list[str]:
         audit = EFFORTS[self.effort].audit
         return (
@@ -117,9 +134,11 @@ class Auto(Strategy):
         )
 
 
-def _can_climb(engine: Engine, problems: Problem) -> bool:
+def _can_climb(engine: Engine, problems: Problem, lens: Aimed = None) -> bool:
     first = problems.take(np.arange(1))
-    return engine.can_run(Climb(), first._replace(plan=make_plan(first.x, np.zeros(1), [PROBE])))
+    return engine.can_run(
+        Climb(), first._replace(plan=make_plan(first.x, np.zeros(1), [PROBE])), lens
+    )
 
 
 def _transfer(hunt: Hunt) -> None:

@@ -1,0 +1,127 @@
+"""The sets beside the clean one: for fitting, held out, outlying and corrupted."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from advbench.data import Data, Inputs, as_data
+from advbench.data.inputs import evenly
+from advbench.defenses.ood import Fitting
+from advbench.engine import Engine
+from advbench.errors import InputError
+from advbench.evaluation import intake
+from advbench.evaluation.clean import fitting_pass
+from advbench.evaluation.pursuit import Pursuit
+from advbench.evaluation.request import Request
+from advbench.evaluation.scoring import Scoring, dealt
+from advbench.evaluation.shift import shifts
+from advbench.evaluation.trial import Block
+from advbench.goal import Goal
+from advbench.limits import Limits
+from advbench.progress import Update
+from advbench.store.scores import OOD, Table, concatenated
+
+_MAP_SIDE, _MAP_DOTS = 96, 300
+
+
+class Others:
+    """Making one reads every outlier, so that bad ones are met before any attack."""
+
+    def __init__(
+        self, engine: Engine, data: Data, inputs: Inputs, request: Request, notes: list[str]
+    ) -> None:
+        self._engine, self._inputs, self._notes = engine, inputs, notes
+        attacked = any(goal == "familiar" for goal, _ in request.goals)
+        self._outliers = {
+            str(name): self._companion(x, str(name), attacked)
+            for name, x in request.outliers.items()
+        }
+        for source in self._outliers.values():
+            for ids in source.blocks():
+                source.read(ids)
+        self._fit = self._labelled(request.fit_data, "fit_data")
+        self._held = self._labelled(request.held_out, "held_out")
+        self._shifts = shifts(request.corruptions, data, inputs, engine.seed, self._companion)
+
+    def fitting(self) -> tuple[Fitting | None, Fitting | None]:
+        """The outputs on `fit_data` and on `held_out`. No example is in two sets."""
+        engine, taken = self._engine, [self._inputs]
+        found: dict[str, Fitting] = {}
+        for name, given in (("held_out", self._held), ("fit_data", self._fit)):
+            if given is not None:
+                stored = fitting_pass(engine, given[0], name, taken)
+                found[name] = stored.labelled(given[1], engine.model.members)
+                taken.append(given[0])
+        return found.get("fit_data"), found.get("held_out")
+
+    def outliers(
+        self, scoring: Scoring, pursuits: list[Pursuit], follow: Callable[[str, int, int], None]
+    ) -> dict[str, Table]:
+        """Each set's scores. Of each, as many as there are clean examples are also attacked."""
+        engine, tables = self._engine, dict[str, list[Table]]()
+        for name, source in self._outliers.items():
+            chosen = evenly(len(source), len(self._inputs))
+            for number, ids in enumerate(blocks := source.blocks()):
+                x = source.read(ids)
+                outputs = engine.predict(x, ids)
+                tables.setdefault(name, []).append(scoring.ood(outputs, dealt(ids)))
+                rows = np.flatnonzero(np.isin(ids, chosen))
+                ids, goal = ids[rows], Goal(0 * rows)
+                for index, pursuit in enumerate(pursuits if rows.size else ()):
+                    title = f"{name}/{pursuit.name}"
+                    follow(title, number * len(pursuits) + index, len(blocks) * len(pursuits))
+                    found, _ = pursuit.run(x[rows], outputs.take(rows), goal, ids, dealt(ids))
+                    tables.setdefault(title, []).append(scoring.ood(found.outputs, dealt(ids)))
+        return {name: concatenated(parts) for name, parts in tables.items()}
+
+    def corrupted(
+        self, goal: Goal, scoring: Scoring | None, update: Update
+    ) -> dict[tuple[str, int], Table]:
+        engine, blocks = self._engine, self._inputs.blocks() if self._shifts else []
+        tables: dict[tuple[str, int], list[Table]] = {key: [] for key in self._shifts}
+        for number, ids in enumerate(blocks):
+            x = self._inputs.read(ids)
+            for index, (key, shift) in enumerate(self._shifts.items()):
+                update("corruptions", (number + index / len(tables)) / len(blocks))
+                outputs = engine.predict(shift(x, ids), ids)
+                table = Block(ids, x, outputs, goal.take(ids), engine.classes).table(
+                    scoring, outputs
+                )
+                tables[key].append({name: one for name, one in table.items() if name != "logits"})
+        return {key: concatenated(parts) for key, parts in tables.items()}
+
+    def plane(self, scoring: Scoring, sample: np.ndarray) -> dict[str, np.ndarray]:
+        """For inputs of two features: each detector's scores on a grid, and some of the points."""
+        threat = self._engine.threat
+        if self._inputs.shape != (2,):
+            return {}
+        dots = [one.read(evenly(len(one), _MAP_DOTS)) for one in self._outliers.values()]
+        ends = np.array([np.broadcast_to(end, 2) for end in (threat.lower, threat.upper)], float)
+        across, up = np.linspace(ends[0], ends[1], _MAP_SIDE, dtype=np.float32).T
+        grid, ids = np.dstack(np.meshgrid(across, up[::-1])).reshape(-1, 2), np.arange(_MAP_SIDE**2)
+        scores = scoring.ood(self._engine.predict(grid, ids), 0 * ids)
+        maps = {
+            key: one.reshape(_MAP_SIDE, -1) for key, one in scores.items() if key.startswith(OOD)
+        }
+        inliers = sample[evenly(len(sample), _MAP_DOTS)]
+        return maps | {"ends": ends, "inliers": inliers, "outliers": np.vstack([sample[:0], *dots])}
+
+    def _labelled(self, given: Any, name: str) -> tuple[Inputs, np.ndarray] | None:
+        if given is None:
+            return None
+        pair = isinstance(given, tuple | list) and len(given) == 2
+        data, engine = as_data(*given) if pair else as_data(given), self._engine
+        if data.y is None:
+            raise InputError(f"{name} has no labels. Give a pair (x, y), or a labelled set.")
+        return self._companion(data, name), intake.class_indices(
+            data.y, data, engine.model, engine.classes, f"The labels of {name}"
+        )
+
+    def _companion(self, given: Any, name: str, attacked: bool = False) -> Inputs:
+        threat = self._engine.threat
+        # Bounds for each feature limit the attacker, and other sets may well pass them.
+        free = isinstance(threat, Limits) and not self._inputs.holds_pixels and not attacked
+        bounds = (-np.inf, np.inf) if free else (threat.lower, threat.upper)
+        self._notes += getattr(given, "notes", ())
+        return intake.companion(given, name, self._inputs, self._engine.model, bounds)

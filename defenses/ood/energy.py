@@ -1,0 +1,18 @@
+"""The energy score (Liu et al. 2020)."""
+
+from typing import Any
+
+from advbench.defenses.ood.base import Detector
+from advbench.engine import Outputs
+from advbench.metrics.logits import logsumexp
+
+
+class Energy(Detector):
+    """Scores −log Σ exp z."""
+
+    name = "energy"
+    title = "Energy"
+    reads_features = False
+
+    def score(self, fitted: None, outputs: Outputs) -> Any:
+        return -logsumexp(outputs.logits)

@@ -1,0 +1,59 @@
+"""Deep nearest neighbours (Sun et al. 2022)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from advbench.defenses.ood.base import Detector
+from advbench.defenses.ood.fitting import Fitting
+from advbench.engine import Outputs
+from advbench.errors import require_count
+
+_PAIRS_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True)
+class KNN(Detector):
+    """Scores the distance to the k-th nearest fitted feature, with all scaled to length 1."""
+
+    name = "knn"
+    title = "kNN"
+
+    k: int = 50
+
+    def __post_init__(self) -> None:
+        require_count("k", self.k)
+
+    def objection(self, data: Fitting) -> str | None:
+        return data.sample().too_few(self.k)
+
+    def fit(self, data: Fitting) -> np.ndarray:
+        """Rows of −2h and ‖h‖², so that one product gives all squared distances but for a shift."""
+        sample, start = data.sample(), 0
+        bank = np.empty((len(sample), data.width + 1), np.float32)
+        for outputs, _ in sample:
+            unit = _unit(outputs.features)
+            bank[start : (start := start + len(unit))] = np.c_[-2 * unit, (unit**2).sum(axis=1)]
+        return bank
+
+    def score(self, fitted: Any, outputs: Outputs) -> Any:
+        unit = _unit(outputs.features)
+        arrays = unit.__array_namespace__()
+        queries = arrays.concat([unit, arrays.ones((len(unit), 1))], axis=1).astype(np.float32)
+        if arrays is np:
+            parts = np.array_split(queries, len(unit) * len(fitted) // _PAIRS_AT_ONCE + 1)
+            kth = np.concatenate([self._kth(part @ fitted.T) for part in parts])
+        else:
+            nearest = jax.lax.top_k(-jax.lax.stop_gradient(queries) @ fitted.T, self.k)[1]
+            kth = (queries * fitted[nearest[:, -1]]).sum(axis=1)
+        return arrays.sqrt((kth + (unit**2).sum(axis=1)).clip(1e-12))
+
+    def _kth(self, squares: np.ndarray) -> np.ndarray:
+        squares.partition(self.k - 1)
+        return squares[:, self.k - 1].copy()
+
+
+def _unit(features: Any) -> Any:
+    return features / (features**2).sum(axis=1, keepdims=True).clip(1e-24) ** 0.5
