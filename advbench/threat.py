@@ -18,10 +18,12 @@ NORMS = tuple(_ORDERS)
 
 
 def _on_vectors(method: Callable[..., Array]) -> Callable[..., Array]:
-    """Runs a method on flat arrays, which on the CPU is up to 15 times faster than on images."""
+    """Under ℓ1, runs a method on flat arrays. On the CPU its loop is far slower on images."""
 
     @wraps(method)
     def flat(threat: "Threat", *arrays: Array) -> Array:
+        if threat.norm != "l1":
+            return method(threat, *arrays)
         lower, upper, *vectors = (
             one.ravel() if np.ndim(one) else one for one in (threat.lower, threat.upper, *arrays)
         )
@@ -133,7 +135,6 @@ class Threat:
             return self.into_box(x + jnp.sign(direction) * move)
         return self._along(x, self.steepest(direction), corner - x, longest=1e30)
 
-    @_on_vectors
     def steepest(self, gradient: Array) -> Array:
         """The step of norm 1 that gains most along `gradient`, however small that is.
 
@@ -159,7 +160,6 @@ class Threat:
         """How far each feature moves in a step of norm 1 that moves them all alike."""
         return features ** (-1 / (_ORDERS[self.norm] or 1))
 
-    @_on_vectors
     def shortest(self, point: Array, normal: Array, gain: Array) -> Array:
         """The shortest move d inside the box with normal·d = gain, or the nearest to that.
 
@@ -188,13 +188,12 @@ class Threat:
         size, reached = (used / jnp.maximum(worth, 1e-30)).sum(), used.sum()
         return jnp.where(reached > 0, size * fall / reached, 1e30)
 
-    @_on_vectors
     def fall_rate(self, point: Array, gradient: Array) -> Array:
         """How fast a function can fall with distance: the dual norm, where there is room."""
         room = self.room(point, -gradient)
         slope = jnp.abs(gradient) * (room if self.norm == "l0" else room > 0)
         order = {"linf": 1, "l2": 2}.get(self.norm, np.inf)
-        return jnp.maximum(jnp.linalg.norm(slope, order), 1e-30)
+        return jnp.maximum(jnp.linalg.norm(slope.ravel(), order), 1e-30)
 
     def distance(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The size of each perturbation in a batch."""
@@ -252,7 +251,7 @@ class Threat:
         """Marks the `radius` features of greatest gain; earlier features win ties."""
         # Floats of one sign are ordered as their bits are, so the cut is found bit by bit. On the
         # CPU that is many times faster than a sort.
-        flat = lax.bitcast_convert_type(jnp.abs(gain), np.int32)
+        flat = lax.bitcast_convert_type(jnp.abs(gain).ravel(), np.int32)
         count = jnp.minimum(self.radius, flat.size).astype(np.int32)
 
         def refine(place: Array, cut: Array) -> Array:
@@ -261,7 +260,7 @@ class Threat:
 
         cut = lax.fori_loop(0, 31, refine, np.int32(0))
         above, tied = flat > cut, flat == cut
-        return above | tied & (jnp.cumsum(tied) <= count - above.sum())
+        return (above | tied & (jnp.cumsum(tied) <= count - above.sum())).reshape(gain.shape)
 
 
 def is_relative(text: str) -> bool:

@@ -21,6 +21,7 @@ class Search(NamedTuple):
     kept: Array
     cost: Array
     proposal: Array
+    point: Array  # that it stands for
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,10 @@ class Square(Attack[Search]):
     def start(self, problem: Problem, key: Array) -> Search:
         x = problem.x
         change = stripes(x, key) if problem.threat.norm == "linf" else _tiling(x, key)
-        return Search(change, jnp.array(jnp.inf, x.dtype), change)
+        return Search(change, jnp.array(jnp.inf, x.dtype), change, _placed(change, problem))
 
     def ask(self, state: Search, problem: Problem) -> Array:
-        x, threat = problem.x, problem.threat
-        return threat.into_box(x + threat.radius * state.proposal)[None]
+        return state.point[None]
 
     def tell(
         self, state: Search, answer: Answer, problem: Problem, key: Array
@@ -66,14 +66,20 @@ class Square(Attack[Search]):
         if threat.norm == "linf":
             proposal = repaint(kept, share, draws[3:])
         else:
-            inside_box = (threat.into_box(x + threat.radius * kept) - x) / threat.radius
+            inside_box = (_placed(kept, problem) - x) / threat.radius
             proposal = _move_mass(inside_box, share, draws)
-        return Search(kept, cost, proposal), answer.step + 1 >= self.queries - OVERHEAD_QUERIES
+        return Search(
+            kept, cost, proposal, _placed(proposal, problem)
+        ), answer.step + 1 >= self.queries - OVERHEAD_QUERIES
 
     def share(self, step: Array) -> Array:
         """The share of the image that the window covers."""
         spent = step * (10_000 / self.queries if self.rescale else 1)
         return 0.8 * 0.5 ** (spent > HALVINGS).sum()
+
+
+def _placed(change: Array, problem: Problem) -> Array:
+    return problem.threat.into_box(problem.x + problem.threat.radius * change)
 
 
 def _move_mass(change: Array, share: Array, draws: Array) -> Array:

@@ -113,7 +113,7 @@ class Auto(Strategy):
         return True
 
     def pursue(self, hunt: Hunt, rows: np.ndarray, leads: np.ndarray | None) -> None:
-        """One climb from the input. Failures go on from their best point, or their lead and anew."""
+        """Climbs from the input. Failures go on from their best point, or their lead and anew."""
         x = hunt.problems.x
         if not _can_climb(hunt.engine, hunt.problems, hunt.context.lens):
             blind.search(hunt, rows, blind.by_scores(hunt.problems, PURSUIT_QUERIES), False)
