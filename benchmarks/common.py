@@ -32,14 +32,14 @@ class Case(NamedTuple):
             rows = slice(self.start, self.stop)
             return data["images"][rows] / np.float32(255), data["labels"][rows].astype(np.int64)
 
-    def ours(self):
+    def ours(self, features=False):
         """The model for advbench, with the imports that a run needs already paid for."""
         import advbench
         import advbench.evaluation
 
         if Path(self.model).is_absolute():
             return advbench.load_model(self.model)
-        return advbench.from_jax(*_zoo("zoo_jax")(self.model))
+        return advbench.from_jax(*_zoo("zoo_jax")(self.model, features=features))
 
     def theirs(self):
         """A frozen, channels-last PyTorch module, with its inputs and labels."""

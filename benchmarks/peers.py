@@ -154,6 +154,6 @@ def art_attack(name, **settings):
         from art.attacks import evasion
 
         made = getattr(evasion, name)(_art_model(module, x), verbose=False, **settings)
-        return torch.from_numpy(made.generate(x.numpy(), np.eye(10)[y]))
+        return torch.from_numpy(made.generate(x.numpy(), np.eye(10)[y])).float()
 
     return attack

@@ -102,9 +102,9 @@ def assets():
     return Path(os.environ["ADVBENCH_ASSETS"])
 
 
-def trained(name):
+def trained(name, features=False):
     """`(apply, params)` of a public model."""
-    return runpy.run_path(str(assets() / "models" / "zoo_jax.py"))["load"](name)
+    return runpy.run_path(str(assets() / "models" / "zoo_jax.py"))["load"](name, features=features)
 
 
 def truth(name):

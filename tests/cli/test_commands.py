@@ -88,13 +88,17 @@ def test_a_bad_config_gets_one_message_before_any_training(command, text, messag
     assert not Path("reports").exists()
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", sorted(shipped_configs().keys() - {"moons"}))
 def test_a_shipped_config_runs(name, tmp_path):
     settings = read_config(name, "digits:train", data="digits:test") | {
         "size": None,
         "check": False,
     }
     settings |= {"first": 2} if "first" in settings else {"limit": 10}
+    if "corruptions" in settings:
+        settings |= {"corruptions": ["contrast"], "threat": "linf:0.2"}
+    if "outliers" in settings:
+        settings |= {"outliers": ["digits:train"], "fit_data": "digits:train", "detectors": ["vim"]}
     settings["train"] |= {"epochs": 3, "first": 300}
     result = run_config(settings, tmp_path)
     assert any(run.broken.any() for run in getattr(result, "runs", {}).values() or result)

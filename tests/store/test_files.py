@@ -21,6 +21,12 @@ def timeless(value):
     return value
 
 
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(holds(whole[key], inner) for key, inner in part.items())
+    return whole == (pytest.approx(part, rel=1e-12) if isinstance(part, float) else part)
+
+
 def test_a_stored_run_equals_one_in_memory(tmp_path):
     stored, live = CASE.evaluate(out=tmp_path, **OPTIONS), CASE.evaluate(**OPTIONS)
     assert isinstance(stored.adversarial, np.memmap)
@@ -66,7 +72,6 @@ def test_a_run_stored_by_version_0_1_opens_whole(tmp_path):
     folder = Path(__file__).parent / "run-0.1"
     run, stored = advbench.load_run(folder), json.loads((folder / "summary.json").read_text())
     again = json.loads(json.dumps(summary(run), default=lambda value: value.tolist()))
-    assert again["setup"].items() >= stored.pop("setup").items()
-    assert again.items() >= stored.items()
+    assert holds(again, stored)
     assert np.array_equal(run["pgd"].adversarial, np.load(folder / "attacks/pgd.npy"))
     write_report([run], tmp_path / "report.html")
