@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from advbench.studies.fooling import fooling_images as fooling_images
     from advbench.studies.matrix import transfer_matrix as transfer_matrix
     from advbench.studies.photo import attack_photo as attack_photo
+    from advbench.studies.regression import regress as regress
     from advbench.studies.train import train as train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `advbench --help` does not wait for JAX.
 _HOMES = {
@@ -41,6 +42,7 @@ _HOMES = {
     "load_model": "models.loading",
     "load_data": "data",
     "load_run": "store.files",
+    "regress": "studies.regression",
     "train": "studies.train",
     "transfer_matrix": "studies.matrix",
 }

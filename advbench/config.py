@@ -10,6 +10,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from advbench.errors import InputError, unknown
 
 MOST_BYTES = 2**20
+_PATHS = {
+    *("model", "weights", "base", "surrogates", "members", "encoder", "watchers"),
+    *("data", "fit_data", "held_out", "outliers", "known_outliers", "corruptions"),
+}
 
 _several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Names = Annotated[list[str], _several]
@@ -32,6 +36,8 @@ class _Settings(_Table):
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
+    outliers: str | None = None
+    base: str | None = None
 
 
 class _Training(_Settings):
@@ -50,6 +56,15 @@ class _Model(_Settings, _Loading):
     data: str | None = None
 
 
+class _Around(_Table):
+    wrappers: Names | None = None
+    certify: bool | None = None
+
+
+class _Defence(_Model, _Around):
+    pass
+
+
 class _Run(_Table):
     threat: str | None = None
     attacks: Names | None = None
@@ -57,11 +72,12 @@ class _Run(_Table):
     goals: Names | None = None
 
 
-class _Config(_Run, _Loading):
+class _Config(_Run, _Loading, _Around):
     data: str
     train: _Training | None = None
     runs: dict[str, _Run] | None = None
     models: dict[str, _Model] | None = None
+    defenses: dict[str, _Defence] | None = None
     classes: Keys | None = None
     size: int | str | list[int] | None = None
     crop: float | None = None
@@ -77,6 +93,9 @@ class _Config(_Run, _Loading):
     detectors: Names | None = None
     corruptions: Names | None = None
     members: Names | None = None
+    encoder: str | None = None
+    watchers: Names | None = None
+    known_outliers: str | None = None
     recall: float | None = None
     false_alarms: float | None = None
     bounds: list[float | str] | None = None
@@ -125,7 +144,11 @@ def read_config(
     except ValidationError as error:
         raise InputError(f"{source}: {_explain(error, table)}") from None
     _anchor(config, path.parent)
-    for inner in (config.get("train", {}), *config.get("models", {}).values()):
+    for inner in (
+        config.get("train", {}),
+        *config.get("models", {}).values(),
+        *config.get("defenses", {}).values(),
+    ):
         _anchor(inner, path.parent)
     if train_data is not None:
         config["train"] = config.get("train", {}) | {"data": train_data}
@@ -142,13 +165,20 @@ def _explain(error: ValidationError, table: dict[str, Any]) -> str:
     # A mistyped key also leaves the right one missing, so it goes first.
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     path = fault["loc"]
-    depth = min({"train": 1, "runs": 2, "models": 2}.get(str(path[0]), 0), len(path) - 1)
+    depth = min(
+        {"train": 1, "runs": 2, "models": 2, "defenses": 2}.get(str(path[0]), 0), len(path) - 1
+    )
     key, title = path[depth], ".".join(map(str, path[:depth]))
     place = f" in [{title}]" if depth else ""
     if fault["type"] == "extra_forbidden":
         if depth and key in _Config.model_fields:
             return f"The key {key!r} is no setting of that table. Move it above [{title}]."
-        kinds: dict[Any, type[_Table]] = {"train": _Training, "runs": _Run, "models": _Model}
+        kinds: dict[Any, type[_Table]] = {
+            "train": _Training,
+            "runs": _Run,
+            "models": _Model,
+            "defenses": _Defence,
+        }
         return str(unknown(f"key{place}", key, (kinds[path[0]] if depth else _Config).model_fields))
     if fault["type"] == "missing":
         for name, inner in table.items():
@@ -168,7 +198,6 @@ def _anchor(table: dict[str, Any], folder: Path) -> None:
         file = value.rpartition(":")[0] if ".py:" in value else value
         return str(folder / value) if (folder / file).exists() else value
 
-    for key in table.keys() & {"model", "weights", "data", "fit_data", "held_out"}:
-        table[key] = anchored(table[key])
-    for key in table.keys() & {"outliers", "surrogates", "members", "corruptions"}:
-        table[key] = list(map(anchored, table[key]))
+    for key in table.keys() & _PATHS:
+        value = table[key]
+        table[key] = list(map(anchored, value)) if isinstance(value, list) else anchored(value)

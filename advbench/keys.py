@@ -67,7 +67,7 @@ def example_seeds(seed: int, ids: np.ndarray) -> np.ndarray:
     return np.array(words, np.uint32).reshape(len(ids), 2)
 
 
-def key_at(seed: Array, round: Array, step: Array | int) -> Array:
+def key_at(seed: Array, round: Array | int, step: Array | int) -> Array:
     """The key of one example, given its two words, at one step of one round."""
     offset = jnp.stack([jnp.asarray(round, np.uint32), jnp.asarray(step, np.uint32)])
     return jax.random.wrap_key_data(seed + offset * np.uint32(0x2C1B3C6D), impl=_HASHED)

@@ -1,13 +1,14 @@
 """The basic iterative method (Kurakin et al. 2017)."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from advbench.attacks.base import Answer, Attack, Problem, require_between
 from advbench.errors import require_count
+from advbench.threat import Threat
 
 LONGEST_CYCLE = 4
 
@@ -47,11 +48,14 @@ class BIM(Attack[Trail]):
         self, state: Trail, answer: Answer, problem: Problem, key: Array
     ) -> tuple[Trail, Array]:
         threat = problem.threat
-        size = self.step_size or threat.radius * max(0.25, 2.5 / self.steps)
+        size = self.size(threat)
         point = threat.project(problem.x, state.point - size * threat.steepest(answer.gradients[0]))
         landmark = jnp.where(answer.step % LONGEST_CYCLE == 0, state.point, state.landmark)
         circling = threat.size(point - landmark) < 1e-4 * size
         return Trail(point, landmark, circling), answer.step >= self.steps
+
+    def size(self, threat: Threat) -> Any:
+        return self.step_size or threat.radius * max(0.25, 2.5 / self.steps)
 
     def circles(self, state: Trail) -> Array:
         return state.circling

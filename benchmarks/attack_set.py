@@ -87,7 +87,8 @@ def _header(figure):
 def fmn():
     _header("median distance")
     for norm, name in zip(ORDERS, ("LInf", "L2", "L1", "L0"), strict=True):
-        distances("fmn", norm, 2048, [("Foolbox", "foolbox_attack", f"{name}FMNAttack", {}, 512)])
+        attack = "fmn:steps=20" if norm in ("linf", "l2") else "fmn"
+        distances(attack, norm, 2048, [("Foolbox", "foolbox_attack", f"{name}FMNAttack", {}, 512)])
 
 
 def cw():

@@ -4,7 +4,7 @@ Each is a condition on the prediction, and a value to lower while that holds. Th
 attack the two as one margin, so every attack serves every goal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from advbench.attacks import Problem
 from advbench.defenses.ood import Detector
-from advbench.defenses.ood.fitting import readable
+from advbench.defenses.ood.fitting import Reading, Seen
 from advbench.engine import Outputs
 from advbench.goal import Goal
 from advbench.metrics.logits import logsumexp
@@ -45,7 +45,7 @@ class Aim:
 
     detector: Any = None
     features: int = 0
-    members: int = 1
+    reading: Reading = field(default_factory=Reading)
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -55,7 +55,7 @@ class Aim:
         """Negative where the condition holds. This and `value` take a batch, in NumPy or JAX."""
         return -cue.gap
 
-    def value(self, fitted: Any, outputs: Outputs, cue: Cue) -> Any:
+    def value(self, fitted: Any, outputs: Seen, cue: Cue) -> Any:
         """What to lower. For a detector, it is negative beyond the threshold."""
         raise NotImplementedError
 
@@ -66,7 +66,7 @@ class Aim:
     def cost(self, fitted: Any, columns: Array, problem: Problem) -> Array:
         """For one point: its rank, with the gradient of `slope`. Only a threshold can be passed."""
         logits, features = jnp.split(columns[None], [len(columns) - self.features], axis=1)
-        outputs = readable(Outputs(logits, features if self.features else None), self.members)
+        outputs = self.reading(Outputs(logits, features if self.features else None))
         cue = jax.tree.map(lambda leaf: leaf[None], problem.cue)
         barrier = (self.barrier(outputs.logits, cue) / cue.gap)[0] + _SLACK
         value = jnp.arcsinh(self.value(fitted, outputs, cue)[0] + _SLACK)
@@ -75,7 +75,7 @@ class Aim:
         slope = self.slope(outputs.logits[0], problem, barrier, value)
         return lax.stop_gradient(rank) + (slope - lax.stop_gradient(slope))
 
-    def _excess(self, fitted: Any, outputs: Outputs, cue: Cue) -> Any:
+    def _excess(self, fitted: Any, outputs: Seen, cue: Cue) -> Any:
         detector: Detector = self.detector
         return (detector.score(fitted, outputs) - cue.threshold) / cue.spread
 
@@ -90,7 +90,7 @@ class Evade(Aim):
         label, target = cue.goal
         return _lead(logits, label) if target is None else -_lead(logits, target)
 
-    def value(self, fitted: Any, outputs: Outputs, cue: Cue) -> Any:
+    def value(self, fitted: Any, outputs: Seen, cue: Cue) -> Any:
         return self._excess(fitted, outputs, cue)
 
     def slope(self, logits: Array, problem: Problem, barrier: Array, value: Array) -> Array:
@@ -106,7 +106,7 @@ class Familiar(Aim):
     name = "familiar"
     title = "made to look familiar"
 
-    def value(self, fitted: Any, outputs: Outputs, cue: Cue) -> Any:
+    def value(self, fitted: Any, outputs: Seen, cue: Cue) -> Any:
         return self._excess(fitted, outputs, cue)
 
 
@@ -114,7 +114,7 @@ class Foreign(Aim):
     name = "foreign"
     title = "made to look foreign"
 
-    def value(self, fitted: Any, outputs: Outputs, cue: Cue) -> Any:
+    def value(self, fitted: Any, outputs: Seen, cue: Cue) -> Any:
         return -self._excess(fitted, outputs, cue)
 
 
@@ -126,7 +126,7 @@ class Confident(Aim):
     def barrier(self, logits: Any, cue: Cue) -> Any:
         return -_lead(logits, cue.classes[:, 0])
 
-    def value(self, fitted: Any, outputs: Outputs, cue: Cue) -> Any:
+    def value(self, fitted: Any, outputs: Seen, cue: Cue) -> Any:
         own, others = _split(outputs.logits, cue.classes[:, 0])
         return self._sign(cue) * (own - logsumexp(others))
 

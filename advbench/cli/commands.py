@@ -87,6 +87,20 @@ def evaluate(
     member: Annotated[
         list[str] | None, Option(help="A further model, to form an ensemble; may be repeated.")
     ] = None,
+    wrapper: Annotated[
+        list[str] | None,
+        Option(help="A defence such as jpeg or smooth:sigma=0.5; may be repeated."),
+    ] = None,
+    certify: Annotated[bool, Option("--certify", help="Also prove robustness.")] = False,
+    encoder: Annotated[
+        str | None, Option(help="A model whose features feed the detectors.")
+    ] = None,
+    watcher: Annotated[
+        list[str] | None, Option(help="A trained autoencoder, vae or flow; may be repeated.")
+    ] = None,
+    known_outliers: Annotated[
+        str | None, Option(help="Outliers for few_shot to learn from.")
+    ] = None,
     recall: Annotated[float, Option(help="Where a detector's FPR is read.")] = 0.95,
     false_alarms: Annotated[float, Option(help="The share of clean examples flagged.")] = 0.05,
     features: Annotated[str | None, Option(help="The layer that feeds the detectors.")] = None,
@@ -142,6 +156,11 @@ def evaluate(
             for one in ([text] if Path(text).is_dir() else _names([text]))
         ],
         members=member or [],
+        wrappers=wrapper or None,
+        certify=certify,
+        encoder=encoder,
+        watchers=watcher or [],
+        known_outliers=known_outliers,
         recall=recall,
         false_alarms=false_alarms,
         features=features,
@@ -178,12 +197,14 @@ def run(
 
     replaced = {"data": data, "model": model, "fit_data": fit_data, "outliers": outliers or None}
     settings, out = read_config(config, train_data, **replaced), out or Path("reports", config.stem)
-    from advbench.cli.tables import show_matrix, show_runs
+    from advbench.cli.tables import show_defenses, show_matrix, show_runs
     from advbench.studies.series import run_config
 
     result = run_config(settings, out)
     if isinstance(result, list):
         show_runs(result, out / "report.html")
+    elif isinstance(result, dict):
+        show_defenses(result, out / "report.html")
     else:
         show_matrix(result, out / "report.html")
 
@@ -257,8 +278,12 @@ def attack(
 def train(
     data: DataName,
     out: Out,
-    recipe: Annotated[str, Option(help="plain or adversarial.")] = "plain",
-    threat: Annotated[str | None, Option(help="For the adversarial recipe.")] = None,
+    recipe: Annotated[
+        str, Option(help="Such as adversarial or trades:beta=6; see list.")
+    ] = "plain",
+    threat: Annotated[str | None, Option(help="For a recipe that needs one.")] = None,
+    outliers: Annotated[str | None, Option(help="For the exposure recipe.")] = None,
+    base: Annotated[str | None, Option(help="A trained folder, for rbf_head.")] = None,
     network: Annotated[str | None, Option(help="Default: lenet for images, else mlp.")] = None,
     epochs: int = 10,
     batch_size: int = 64,
@@ -269,7 +294,7 @@ def train(
     drop: Drop = None,
     seed: Seed = 0,
 ) -> None:
-    """Train a built-in network. The folder then serves as a --model."""
+    """Train a built-in network. The same command goes on after an interruption."""
     from advbench.data import load_data
     from advbench.studies.train import train
 
@@ -278,6 +303,8 @@ def train(
         recipe=recipe,
         threat=threat,
         network=network,
+        outliers=None if outliers is None else load_data(outliers),
+        base=base,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -286,7 +313,31 @@ def train(
         seed=seed,
         out=out,
     )
-    print(f"Trained {model.name}. Use it with: --model {out}")
+    print(
+        f"Trained {model.name}. Use it with: --{'model' if model.classifies else 'watcher'} {out}"
+    )
+
+
+@app.command()
+def regress(
+    table: Annotated[str, Argument(help="A .csv or .parquet file.")],
+    out: Out,
+    target: Annotated[str | None, Option(help="The column of numbers to predict.")] = None,
+    drop: Drop = None,
+    network: Annotated[str, Option(help="mlp, rbf or linear.")] = "mlp",
+    band: Annotated[tuple[float, float], Option(help="The quantiles to predict.")] = (0.1, 0.9),
+    trim: Annotated[tuple[float, float], Option(help="Rows outside these go.")] = (0.2, 0.8),
+    epochs: int = 40,
+    seed: Seed = 0,
+) -> None:
+    """Fit a band of quantiles, and a mean that resists outliers."""
+    from advbench.cli.tables import show_regression
+    from advbench.data import load_data
+    from advbench.studies.regression import regress
+
+    data = load_data(table, label=target, drop=_names(drop))
+    result = regress(data, network=network, band=band, trim=trim, epochs=epochs, seed=seed, out=out)
+    show_regression(result, out / "report.html")
 
 
 @app.command("list")

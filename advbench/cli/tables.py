@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from advbench.report import detection, shift, wording
+from advbench.report.defenses import comparison
 from advbench.report.wording import fixed, interval, number, percent
 from advbench.store.results import Run
 from advbench.store.scores import Detection
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from advbench.studies.fooling import Fooling
     from advbench.studies.matrix import Matrix
     from advbench.studies.photo import PhotoResult
+    from advbench.studies.regression import Regression
 
 
 def show_runs(runs: Sequence[Run], report: Path) -> None:
@@ -73,6 +75,27 @@ def show_matrix(matrix: "Matrix", report: Path) -> None:
     console.print(f"\nReport: {report}", soft_wrap=True)
 
 
+def show_defenses(runs: dict[str, Run], report: Path) -> None:
+    console, (titles, rows) = _console(), comparison(runs)
+    table = _table("defence", *(title.replace(" ", "\n") for title in titles))
+    table.padding = 0
+    for name, cells in rows.items():
+        table.add_row(name, *cells)
+    console.print(table)
+    console.print(f"\nReport: {report}", soft_wrap=True)
+
+
+def show_regression(result: "Regression", report: Path) -> None:
+    console, table = _console(), _table("held-out error", "median", "root mean square")
+    for name, errors in result.errors.items():
+        table.add_row(f"{name} fit", *map(number, errors.values()))
+    console.print(
+        f"The band holds {percent(result.coverage)} of the held-out targets.", style="bold"
+    )
+    console.print(table)
+    console.print(f"\nReport: {report}", soft_wrap=True)
+
+
 def show_fooling(result: "Fooling", report: Path) -> None:
     console, table = _console(), _table("class", "method", "probability", "queries")
     for name, method, *figures in zip(
@@ -102,6 +125,7 @@ def show_catalogue() -> None:
     from advbench.defenses.aims import GOALS
     from advbench.defenses.ood import DETECTORS
     from advbench.defenses.training import RECIPES
+    from advbench.defenses.wrappers import WRAPPERS
     from advbench.models.networks import NETWORKS
     from advbench.studies.classical import ESTIMATORS
 
@@ -120,6 +144,7 @@ def show_catalogue() -> None:
         "Networks": NETWORKS,
         "Estimators, for configs": ESTIMATORS,
         "Recipes": RECIPES,
+        "Wrappers": WRAPPERS,
         "Data sets": BUILT_IN,
         "Configs": shipped_configs(),
     }

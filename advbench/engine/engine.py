@@ -59,6 +59,7 @@ class Engine:
         try:
             params = jax.device_put(model.params) if function.traceable else model.params
             function, anatomy = examine(function, params, shape)
+            self.anatomy = anatomy
             self.blocks_gradients = anatomy is not None and anatomy.blocks_gradients
             self.outputs = "probabilities" if function.unwrapped else None
             self._search_rows += anatomy.rows if anatomy else 0
@@ -87,7 +88,7 @@ class Engine:
     def widest_margin(self) -> float:
         """The margin where probabilities are exactly 0 and 1. Logits have no such limit."""
         function = self._predictor.function
-        if function.outputs != "probabilities":
+        if function.outputs != "probabilities" or function.votes:
             return math.inf
         certain = np.ones((1, 1), np.float32 if "gradients" in self.model.offers else np.float64)
         return float(np.ptp(function.logits(certain))) - 1e-3
@@ -130,11 +131,21 @@ class Engine:
             )
         if np.abs(change).max() > 1e-3 * np.abs(logits[np.isfinite(logits)]).max(initial=0):
             self.noise = float(np.sqrt((change**2).mean() / 2))
-        predictor.random = self.noise > 0 or predictor.function.keyed
+        predictor.random |= self.noise > 0
         return predictor(x, seeds) if predictor.random else Outputs(logits, features)
 
     def predict(self, x: np.ndarray, ids: np.ndarray) -> Outputs:
         return self._predictor(x, example_seeds(self.seed, ids))
+
+    def votes(self, x: np.ndarray, ids: np.ndarray, first: int, count: int) -> np.ndarray:
+        """How often a random model predicts each class, in `count` draws from number `first` on."""
+        seeds, votes = example_seeds(self.seed, ids), np.zeros((len(x), self.classes + 1), int)
+        total, step = len(x) * count, min(max(2**23 // x[0].size, 16), 2**14)
+        for start in range(0, total, step):
+            rows, draws = np.divmod(np.arange(start, min(start + step, total)), count)
+            logits = self._predictor.once(x[rows], seeds[rows], first + draws).logits
+            np.add.at(votes, (rows, logits.argmax(axis=1)), 1)
+        return votes
 
     def problems(self, x: np.ndarray, logits: np.ndarray, goal: Goal, ids: np.ndarray) -> Problem:
         """Packs a batch of examples for `search`."""

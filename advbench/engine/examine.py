@@ -26,7 +26,7 @@ def examine(
         return _trace(function, params, shape)
     x = np.random.default_rng(0).random((2, *shape), np.float32)
     host, anatomy = function.apply.examine(params, x)
-    outputs = "logits" if host.unwrapped or anatomy is not None else function.outputs
+    outputs = "logits" if host.unwrapped else function.outputs or (anatomy and "logits")
     return replace(function, apply=host, unwrapped=host.unwrapped, outputs=outputs), anatomy
 
 

@@ -36,7 +36,7 @@ def choose_layout(
         rows, rounding = _power_of_two(4e8 / anatomy.activations, 8, 1024), 5e-3
         steps = 8 if traceable else 1
     elif anatomy is not None and traceable:
-        lanes, rows = min(_cores(), 4), _power_of_two(1e6 / anatomy.activations, 4, 32)
+        lanes, rows = cpu_lanes(), _power_of_two(1e6 / anatomy.activations, 4, 32)
     elif anatomy is not None:
         rows = _power_of_two(8e6 / anatomy.activations, 4, 512)
         wave = min(rows, 128)
@@ -49,6 +49,10 @@ def choose_layout(
 def threads() -> ThreadPoolExecutor:
     """The threads that drive lanes."""
     return ThreadPoolExecutor(8, thread_name_prefix="advbench")
+
+
+def cpu_lanes() -> int:
+    return min(_cores(), 4) if platform() == "cpu" else 1
 
 
 def platform() -> str:

@@ -33,7 +33,7 @@ class Predictor:
 
     def __init__(self, function: Function, params: Any, shape: tuple[int, ...], layout: Layout):
         self.params, self.layout, self._shape = params, layout, shape
-        self.random = function.keyed
+        self.random = function.keyed if function.traceable else function.apply.random
         self.rows, self.row_seconds = 0, math.inf
         self.use(function)
 
@@ -46,9 +46,9 @@ class Predictor:
 
     def __call__(self, x: np.ndarray, seeds: np.ndarray, most_draws: int = MOST_DRAWS) -> Outputs:
         """Logits and features. For a random model they are means over many draws."""
-        return self._average(x, seeds, most_draws) if self.random else self._once(x, seeds, 0)
+        return self._average(x, seeds, most_draws) if self.random else self.once(x, seeds, 0)
 
-    def _once(self, x: np.ndarray, seeds: np.ndarray, draw: Any) -> Outputs:
+    def once(self, x: np.ndarray, seeds: np.ndarray, draw: Any) -> Outputs:
         scores, features = self.raw(x, seeds, draw)
         return Outputs(self.function.logits(scores), features)
 
@@ -104,7 +104,7 @@ class Predictor:
     def _sums(self, x: np.ndarray, seeds: np.ndarray, done: int) -> tuple[Outputs, np.ndarray]:
         """The outputs and the squared logits, summed over the next draws."""
         rows, draws = np.divmod(np.arange(len(x) * DRAWS_AT_ONCE), DRAWS_AT_ONCE)
-        outputs = self._once(x[rows], seeds[rows], done + draws)
+        outputs = self.once(x[rows], seeds[rows], done + draws)
         return jax.tree.map(
             lambda leaf: leaf.reshape(len(x), DRAWS_AT_ONCE, -1).sum(axis=1, dtype=float),
             (outputs, outputs.logits.astype(float) ** 2),

@@ -14,13 +14,15 @@ from advbench.attacks.base import Method
 from advbench.data import as_data
 from advbench.data.labels import one_each
 from advbench.data.photo import Photos
+from advbench.defenses.certificates.certifier import certifier
+from advbench.defenses.wrappers import choose_wrappers, defended
 from advbench.engine import Engine
 from advbench.errors import InputError, require_count
 from advbench.evaluation import intake
+from advbench.evaluation.assembly import joined, watched
 from advbench.evaluation.export import FOLDER, checked_formats
 from advbench.evaluation.features import Freedom, describe
 from advbench.evaluation.job import Job
-from advbench.evaluation.members import joined
 from advbench.evaluation.request import Request
 from advbench.models import Model
 from advbench.models.adapters import as_model
@@ -28,7 +30,7 @@ from advbench.progress import progress_bar
 from advbench.store.files import REPORT, RUN_FILES, load_run, save_run
 from advbench.store.folder import staged
 from advbench.store.results import Run
-from advbench.strategies import choose_methods
+from advbench.strategies import Naive, choose_methods
 
 
 def evaluate(
@@ -40,10 +42,15 @@ def evaluate(
     attacks: str | Method | Iterable[str | Method] | None = None,
     target: Any = None,
     surrogates: Any = None,
+    wrappers: Any = None,
+    certify: bool = False,
     fit_data: Any = None,
     outliers: Mapping[str, Any] | None = None,
     held_out: Any = None,
     detectors: Any = None,
+    encoder: Any = None,
+    watchers: Any = None,
+    known_outliers: Any = None,
     goals: str | Iterable[str] | None = None,
     corruptions: str | Path | Iterable[str | Path] | None = None,
     recall: float = 0.95,
@@ -75,11 +82,16 @@ def evaluate(
             under `spatial` and `patch` the attack of that name.
         target: A class, or one per example. Only reaching it then counts as a break.
         surrogates: A model with gradients, or several, for `transfer` and `auto` to practise on.
+        wrappers: Defences in front of the model, such as `"jpeg"` or `"smooth:sigma=0.5"`.
+        certify: Also prove robustness, by interval bounds, or for a smoothed model by its votes.
         fit_data: `(x, y)` to fit the detectors on. Without it they are cross-fitted.
         outliers: Further sets to score, by name.
         held_out: `(x, y)` that the model was not trained on, for the detectors' thresholds and
             the temperature. Without it they are cross-fitted.
         detectors: Names such as `"knn:k=10"`, or instances. The default is all that can be fitted.
+        encoder: A model whose features the detectors read, in place of the classifier's.
+        watchers: Trained autoencoders, VAEs or flows, each of which adds a detector.
+        known_outliers: A few outliers for the detector `few_shot` to learn from.
         goals: Further goals for the attacks: `"evade"`, `"familiar"` or `"foreign"`, against each
             detector or one (`"evade:knn"`); `"confident"`, `"unsure"` or `"miscalibrate"`.
         corruptions: `"all"`, names such as `"fog"` and `"fog:3"`, or a published set's folder.
@@ -103,14 +115,16 @@ def evaluate(
     """
     began = time.perf_counter()
     models, data = _models(model), as_data(x, y)
-    if not models:
-        raise InputError("The list of models is empty. Give one, or the members of an ensemble.")
+    if not models or not all(one.classifies for one in models):
+        raise InputError("Give a classifier, or a list of them. A model of inputs is a watcher.")
+    defences = choose_wrappers(wrappers)
     require_count("seed", seed, 0)
     if batch_size is not None:
         require_count("batch_size", batch_size)
     request = Request.read(
         fit_data=fit_data,
         held_out=held_out,
+        known_outliers=known_outliers,
         outliers=outliers,
         detectors=detectors,
         goals=goals,
@@ -131,7 +145,13 @@ def evaluate(
     freedom = Freedom(bounds, ranges, budgets, frozen)
     allowed = freedom.threat(threat, inputs)
     inputs = inputs.within(allowed.lower, allowed.upper)
-    model, others = joined([model for model, _ in suited], allowed, inputs), _models(surrogates)
+    if any(one.images_only for one in defences) and not (
+        len(inputs.shape) == 3 and inputs.holds_pixels
+    ):
+        raise InputError("These wrappers are for images with channels, in [0, 1]. Leave them out.")
+    bare, others = joined([model for model, _ in suited], allowed, inputs), _models(surrogates)
+    sides = (None if encoder is None else as_model(encoder)), _models(watchers)
+    model = defended(watched(bare, *sides, allowed, inputs) if scored else bare, defences, seed)
     methods = choose_methods(attacks, model, allowed.norm, target is not None, bool(others))
     request.pursuers(methods.values())
     formats = checked_formats(export, inputs, out)
@@ -145,6 +165,9 @@ def evaluate(
         # The check may have changed what is needed.
         job.compile_ahead(methods.values(), target is not None)
         job.add_surrogates(others)
+        if defences and any(isinstance(one, Naive) for one in methods.values()):
+            job.add_bare(bare)
+        job.certifier = certifier(engine, inputs.shape) if certify else None
         job.announce(methods.values(), request)
         job.read_clean_set(scored, request, methods.values())
         job.cost.seconds = time.perf_counter() - began
@@ -159,6 +182,9 @@ def evaluate(
             **describe(allowed, inputs, freedom),
             "radius": allowed.radius,
             "surrogates": [one.name for one in others],
+            "wrappers": list(map(repr, defences)),
+            "certificate": job.certifier and job.certifier.method,
+            "training": model.training,
             "target": job.describe_target(),
             "verdict_only": bool(verdict_only),
             "seed": int(seed),

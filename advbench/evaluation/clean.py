@@ -9,8 +9,10 @@ import numpy as np
 from advbench.data import Inputs
 from advbench.data.rows import Blobs
 from advbench.defenses.ood import Fitting
+from advbench.defenses.ood.fitting import Reading
 from advbench.engine import Engine, Outputs
 from advbench.errors import InputError
+from advbench.models import Model
 from advbench.strategies.context import Sample
 
 
@@ -33,8 +35,13 @@ class Stored:
             with np.load(io.BytesIO(self._blobs[number])) as arrays:
                 yield arrays["ids"], Outputs(*map(arrays.get, Outputs._fields))
 
-    def labelled(self, labels: np.ndarray, members: int) -> Fitting:
-        return Fitting(lambda: ((outputs, labels[ids]) for ids, outputs in self), members)
+    def labelled(
+        self, labels: np.ndarray, model: Model, outliers: Fitting | None = None
+    ) -> Fitting:
+        reading = Reading(model.members, model.signals)
+        return Fitting(
+            lambda: ((outputs, labels[ids]) for ids, outputs in self), reading, outliers=outliers
+        )
 
 
 def sample_pass(engine: Engine, inputs: Inputs) -> Sample:
@@ -67,8 +74,8 @@ def fitting_pass(engine: Engine, source: Inputs, name: str, others: list[Inputs]
             stored.add(ids, _finite(engine.predict(x[apart], ids), ids, name))
     if not len(stored):
         raise InputError(
-            f"Every example of {name} is also being scored{' or held out' * (len(others) > 1)}. "
-            "Give other examples, or leave it out to cross-fit."
+            f"Every example of {name} is also being scored or held out. Give other examples, or "
+            "leave it out."
         )
     return stored
 

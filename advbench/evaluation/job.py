@@ -9,6 +9,7 @@ import numpy as np
 
 from advbench.attacks.base import Attack, Method
 from advbench.data import Data, Inputs
+from advbench.defenses.certificates.certifier import Certifier
 from advbench.engine import Engine
 from advbench.errors import InputError
 from advbench.evaluation import intake
@@ -25,7 +26,7 @@ from advbench.progress import Update, announce, duration
 from advbench.store.files import points_path
 from advbench.store.folder import Points
 from advbench.store.results import Result, Run
-from advbench.store.scores import concatenated
+from advbench.store.scores import Table, concatenated
 from advbench.strategies import Strategy
 from advbench.strategies.context import Context, planned
 
@@ -39,6 +40,8 @@ class Job:
         self._pursuits: list[Pursuit] = []
         self._notes = [*data.notes, *engine.model.notes]
         self._surrogates: tuple[Engine, ...] = ()
+        self._bare: Engine | None = None
+        self.certifier: Certifier | None = None
         self.scoring: Scoring | None = None
         self.cost = Cost()
 
@@ -84,6 +87,12 @@ class Job:
                 f"The surrogate {model.name} has a clean accuracy of {accuracy:.1%}."
             )
 
+    def add_bare(self, model: Model) -> None:
+        """The model without its wrappers."""
+        engine, (ids, x, _) = self._engine, self._sample
+        self._bare = Engine(model, engine.threat, self._inputs.shape, engine.examples, engine.seed)
+        self._bare.first_pass(x[:16], ids[:16])
+
     def announce(self, methods: Iterable[Method], request: Request) -> None:
         engine, inputs = self._engine, self._inputs
         if engine.threat.radius == 0:
@@ -113,8 +122,9 @@ class Job:
         with self.cost.of(engine):
             self._clean = clean_pass(engine, inputs, self._sample, features=scored)
             if scored:
-                clean = self._clean.labelled(self._goal.label, engine.model.members)
-                self.scoring = Scoring(request, clean, *self._others.fitting())
+                self.scoring = Scoring(
+                    request, *self._others.fitting(self._clean, self._goal.label)
+                )
                 context = Context(False, self._sample)
                 able = request.pursuers(methods)
                 self._pursuits = pursuits(request, able, engine, self.scoring, context)
@@ -139,7 +149,7 @@ class Job:
                 method,
                 engine,
                 self.scoring,
-                Context(setup["verdict_only"], self._sample, self._surrogates),
+                Context(setup["verdict_only"], self._sample, self._surrogates, self._bare),
                 worst if alone else points(name),
                 keeps=bool(aware),
             )
@@ -149,7 +159,7 @@ class Job:
         tables, originals, shown = [], {}, dict.fromkeys(methods, 0)
         for number, (ids, outputs) in enumerate(self._clean):
             block = Block(ids, inputs.read(ids), outputs, self._goal.take(ids), engine.classes)
-            tables.append(block.table(self.scoring))
+            tables.append(block.table(self.scoring) | self._certified(block, number))
             chosen, lowest = block.x.copy(), np.full(len(ids), np.inf)
             known: list[Visit] = []
             for index, trial in enumerate(trials):
@@ -208,6 +218,13 @@ class Job:
                 engine.prepare(method, planned(method, blank))
             elif isinstance(method, Strategy):
                 method.prepare(engine, blank)
+
+    def _certified(self, block: Block, number: int) -> Table:
+        if self.certifier is None:
+            return {}
+        self._update("certifying", number / len(self._clean))
+        with self.cost.of(self._engine):
+            return self.certifier.prove(block.x, block.goal.label, block.ids)
 
     def _follow(self, name: str, stage: int, stages: int) -> None:
         def report(done: int, total: int) -> None:

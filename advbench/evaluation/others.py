@@ -7,11 +7,12 @@ import numpy as np
 
 from advbench.data import Data, Inputs, as_data
 from advbench.data.inputs import evenly
+from advbench.data.labels import one_each
 from advbench.defenses.ood import Fitting
 from advbench.engine import Engine
 from advbench.errors import InputError
 from advbench.evaluation import intake
-from advbench.evaluation.clean import fitting_pass
+from advbench.evaluation.clean import Stored, fitting_pass
 from advbench.evaluation.pursuit import Pursuit
 from advbench.evaluation.request import Request
 from advbench.evaluation.scoring import Scoring, dealt
@@ -42,18 +43,29 @@ class Others:
                 source.read(ids)
         self._fit = self._labelled(request.fit_data, "fit_data")
         self._held = self._labelled(request.held_out, "held_out")
+        self._known = None
+        if request.known_outliers is not None:
+            known = as_data(request.known_outliers, name="known_outliers")
+            kinds = np.zeros(len(known.x)) if known.y is None else one_each(known.y, len(known.x))
+            self._known = (
+                self._companion(known, "known_outliers"),
+                np.unique(kinds, return_inverse=True)[1],
+            )
         self._shifts = shifts(request.corruptions, data, inputs, engine.seed, self._companion)
 
-    def fitting(self) -> tuple[Fitting | None, Fitting | None]:
-        """The outputs on `fit_data` and on `held_out`. No example is in two sets."""
+    def fitting(self, clean: Stored, labels: np.ndarray) -> tuple[Fitting, Any, Any]:
+        """The outputs on the clean set, `fit_data` and `held_out`. No example is in two sets."""
         engine, taken = self._engine, [self._inputs]
-        found: dict[str, Fitting] = {}
-        for name, given in (("held_out", self._held), ("fit_data", self._fit)):
-            if given is not None:
-                stored = fitting_pass(engine, given[0], name, taken)
-                found[name] = stored.labelled(given[1], engine.model.members)
-                taken.append(given[0])
-        return found.get("fit_data"), found.get("held_out")
+
+        def passed(name: str, given: Any, others: list[Inputs], known: Any) -> Fitting | None:
+            return given and fitting_pass(engine, given[0], name, others).labelled(
+                given[1], engine.model, known
+            )
+
+        known = passed("known_outliers", self._known, list(self._outliers.values()), None)
+        held = passed("held_out", self._held, taken, None)
+        fit = passed("fit_data", self._fit, taken + ([self._held[0]] if self._held else []), known)
+        return clean.labelled(labels, engine.model, known), fit, held
 
     def outliers(
         self, scoring: Scoring, pursuits: list[Pursuit], follow: Callable[[str, int, int], None]

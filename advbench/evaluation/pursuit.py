@@ -9,7 +9,6 @@ import numpy as np
 
 from advbench.attacks.base import Method
 from advbench.defenses.aims import GOALS, Aim, Cue, Evade
-from advbench.defenses.ood.fitting import readable
 from advbench.engine import Engine, Outputs
 from advbench.errors import InputError, first_line
 from advbench.evaluation.request import Request
@@ -103,7 +102,7 @@ class Pursuit:
         """Also tells where the best point meets the goal's condition."""
         barriers, values = np.empty((2, len(visits), len(cue.gap)))
         for index, visit in enumerate(visits):
-            outputs = readable(visit.outputs, self.aim.members)
+            outputs = self.aim.reading(visit.outputs)
             with np.errstate(invalid="ignore"):
                 barriers[index] = self.aim.barrier(outputs.logits, cue)
                 for rows, fitted in groups:
@@ -128,6 +127,8 @@ def pursuits(
             raise InputError(f"The goal {goal} needs two or more examples. Give more.")
         if asked in scoring.objections:
             raise InputError(f"The detector {scoring.objections[asked]}")
+        if asked and asked not in scoring.detectors:
+            raise InputError(f"{asked} is not scored by default. Name it among the detectors too.")
         traceable = [name for name, one in scoring.detectors.items() if one.differentiable]
         names = ([asked] if asked else traceable) if GOALS[goal].needs_detector else [None]
         if not names or (asked and asked not in traceable):
@@ -138,7 +139,7 @@ def pursuits(
                 detector is not None and detector.reads_features and outputs.features is not None
             )
             width = outputs.features.shape[1] if reads else 0
-            aim = GOALS[goal](detector, width, scoring.members)
+            aim = GOALS[goal](detector, width, scoring.reading)
             made[goal, name] = Pursuit(aim, name, methods, engine, scoring, context)
     for pursuit in made.values():
         pursuit.rehearse()

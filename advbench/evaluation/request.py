@@ -11,6 +11,8 @@ from advbench.defenses.ood import DETECTORS, Detector
 from advbench.errors import InputError, listed, unknown
 from advbench.strategies.choosing import parse_named
 
+_USUAL = [name for name, kind in DETECTORS.items() if kind.by_default and not kind.optional]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -18,6 +20,7 @@ class Request:
 
     fit_data: Any
     held_out: Any
+    known_outliers: Any
     outliers: Mapping[str, Any]
     detectors: dict[str, Detector] | None
     goals: list[tuple[str, str | None]]  # each with its detector, or None for all
@@ -41,7 +44,11 @@ class Request:
 
     def require_scores(self, cause: str) -> None:
         """Refuses whatever needs scores."""
-        sets = {"fit_data": self.fit_data, "held_out": self.held_out}
+        sets = {
+            "fit_data": self.fit_data,
+            "held_out": self.held_out,
+            "known_outliers": self.known_outliers,
+        }
         given = [name for name, value in sets.items() if value is not None]
         given += [one for one in ("outliers", "detectors", "goals") if getattr(self, one)]
         if given:
@@ -51,7 +58,7 @@ class Request:
         """At most."""
         each = len(self.outliers) if goal == "familiar" else 1
         every = GOALS[goal].needs_detector and detector is None
-        return each * (len(self.detectors or DETECTORS) if every else 1)
+        return each * (len(self.detectors or _USUAL) if every else 1)
 
     def pursuers(self, methods: Iterable[Method]) -> list[Method]:
         able = [method for method in methods if method.pursues()]

@@ -9,7 +9,7 @@ import numpy as np
 
 from advbench.defenses.aims import RIVALS, Cue
 from advbench.defenses.ood import DETECTORS, Detector, Fitting
-from advbench.defenses.ood.fitting import readable
+from advbench.defenses.ood.fitting import Seen
 from advbench.engine import Outputs
 from advbench.errors import InputError
 from advbench.evaluation.request import Request
@@ -36,7 +36,7 @@ class Scoring:
     ) -> None:
         # Dealing each class out in turn keeps it in every fold, however the set is ordered.
         self.folds = np.argsort(np.argsort(clean.labels, kind="stable")) % FOLDS
-        self.members, self.cross, others = clean.members, fit is None, self.folds != np.c_[:FOLDS]
+        self.reading, self.cross, others = clean.reading, fit is None, self.folds != np.c_[:FOLDS]
         self._fit(
             request.detectors,
             [fit] if fit else [clean.only(rows, _MOST_NEIGHBOURS) for rows in others],
@@ -50,7 +50,7 @@ class Scoring:
             if held or len(clean) > 1
         }
         self._settle_confidence(clean, held)
-        source = "members' log-probabilities" if self.members > 1 else "logits"
+        source = "members' log-probabilities" if self.reading.members > 1 else "logits"
         self.method = " ".join(
             (
                 f"Distances are taken on the {'features' if clean.has_features else source}.",
@@ -66,7 +66,7 @@ class Scoring:
 
     def ood(self, outputs: Outputs, folds: np.ndarray, scores: Table | None = None) -> Table:
         """The columns of scores and flags. `scores` spares computing them again."""
-        scores = scores or self._scores(outputs, folds)
+        scores = scores or self._scores(self.reading(outputs), folds)
         flags = {name: scores[name] > limits[0, folds] for name, limits in self._limits.items()}
         return {
             prefix + name: values
@@ -100,7 +100,7 @@ class Scoring:
         )
 
     def _fit(self, asked: dict[str, Detector] | None, sources: list[Fitting]) -> None:
-        wanted = asked or {name: kind() for name, kind in DETECTORS.items()}
+        wanted = asked or {name: kind() for name, kind in DETECTORS.items() if kind.by_default}
         self.objections = {
             name: f"{name} {objection}."
             for name, detector in wanted.items()
@@ -108,7 +108,9 @@ class Scoring:
         }
         if asked and self.objections:
             raise InputError(f"The detector {next(iter(self.objections.values()))}")
-        self.left_out = [text for name, text in self.objections.items() if name != "disagreement"]
+        self.left_out = [
+            text for name, text in self.objections.items() if not wanted[name].optional
+        ]
         self.detectors = {name: one for name, one in wanted.items() if name not in self.objections}
         self._fitted: dict[str, list[Any]] = {name: [] for name in self.detectors}
         while sources:  # One at a time, since each holds on to its covariances.
@@ -116,9 +118,9 @@ class Scoring:
             for name, detector in self.detectors.items():
                 self._fitted[name].append(detector.fit(source))
 
-    def _scores(self, outputs: Outputs, folds: np.ndarray) -> Table:
+    def _scores(self, outputs: Seen, folds: np.ndarray) -> Table:
         """A point at which the model returns NaN is as outlying as can be."""
-        table, outputs = {}, readable(outputs, self.members)
+        table = {}
         for name, detector in self.detectors.items():
             scores = np.empty(len(folds))
             for rows, fitted in self.groups(name, folds):

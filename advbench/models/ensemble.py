@@ -1,16 +1,14 @@
 """Several models as one, of any kinds, that averages their probabilities."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from advbench.metrics.logits import log_softmax, logsumexp
-from advbench.models.host import Host, PullBack
+from advbench.models import bridge
+from advbench.models.host import Anatomy, Host, PullBack
 from advbench.models.model import Function
 from advbench.models.rewrite import Relaxation
 
@@ -23,6 +21,7 @@ class Ensemble(Host):
     """
 
     members: tuple[Function, ...]
+    anatomy: Anatomy | None
 
     @property
     def traceable(self) -> bool:
@@ -40,7 +39,7 @@ class Ensemble(Host):
         if self.traceable:
             columns = _columns(self.members, params, (x, given))
         else:
-            columns = _padded(partial(_forward, self.members, self._traced(params)), (x, given))
+            columns = bridge.call(_columns, self.members, self._traced(params), (x, given))
         return columns[:, : self._classes], columns[:, self._classes :]
 
     def pull(
@@ -51,16 +50,19 @@ class Ensemble(Host):
             for member, own in zip(self.members, params, strict=True)
         ]
         given = [None if scores is None else scores.reshape(len(x), -1) for scores, _ in pulled]
-        fixed = self.members, self._traced(params)
-        columns = _padded(partial(_forward, *fixed), (x, given))
+        fixed = _columns, self.members, self._traced(params), (x, given)
+        columns = bridge.call(*fixed)
 
         def pull_back(cotangent: np.ndarray) -> np.ndarray:
             whole = np.pad(cotangent, [(0, 0), (0, columns.shape[1] - cotangent.shape[1])])
-            direct, shares = _padded(partial(_backward, *fixed), ((x, given), whole))
+            direct, shares = bridge.pull_back(*fixed, whole)
             pairs = zip(pulled, shares, strict=True)
             return sum((back(share) for (_, back), share in pairs if back), direct)
 
         return columns if features else columns[:, : self._classes], pull_back
+
+    def examine(self, params: Any, x: np.ndarray) -> tuple[Host, Anatomy | None]:
+        return self, self.anatomy
 
     @property
     def _classes(self) -> int:
@@ -72,31 +74,17 @@ class Ensemble(Host):
         ]
 
 
+def mixed(logits: list[Any]) -> tuple[Any, Any]:
+    """The log of the members' mean probabilities, and each one's log-probabilities."""
+    logs = [log_softmax(one.clip(-1e6)) for one in logits]
+    return logsumexp(jnp.stack(logs, -1)) - np.log(len(logs)), jnp.hstack(logs)
+
+
 def _columns(members: tuple[Function, ...], params: Any, inputs: Any) -> Any:
     """Logits and features side by side, from the inputs and the scores that hosts gave."""
     x, given = inputs
-    logs = [
-        log_softmax(member.logits(member.raw(own, x)[0] if scores is None else scores).clip(-1e6))
+    logits = [
+        member.logits(member.raw(own, x)[0] if scores is None else scores)
         for member, own, scores in zip(members, params, given, strict=True)
     ]
-    return jnp.concat([logsumexp(jnp.stack(logs, -1)) - np.log(len(logs)), *logs], axis=1)
-
-
-@partial(jax.jit, static_argnums=0)
-def _forward(members: tuple[Function, ...], params: Any, inputs: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        return _columns(members, params, inputs)
-
-
-@partial(jax.jit, static_argnums=0)
-def _backward(members: tuple[Function, ...], params: Any, both: Any) -> Any:
-    inputs, cotangent = both
-    return jax.vjp(partial(_columns, members, params), inputs)[1](cotangent)[0]
-
-
-def _padded(function: Callable[[Any], Any], rows: Any) -> Any:
-    """A host is called with any number of rows. Padding to a power of two spares compilations."""
-    count = len(jax.tree.leaves(rows)[0])
-    index = np.arange(1 << (count - 1).bit_length()) % count
-    result = function(jax.tree.map(lambda leaf: leaf[index].astype(np.float32), rows))
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], result)
+    return jnp.hstack(mixed(logits))

@@ -1,4 +1,4 @@
-"""Equal but faster forms of two operations that XLA runs slowly on the CPU."""
+"""Equal but faster forms of operations that XLA runs slowly on the CPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +15,14 @@ def faster_form(operation: Any) -> Callable[..., Array] | None:
     """A function of the traced operation's inputs that gives its result, up to rounding."""
     if _tiles(operation):
         return partial(max_pool, window=operation.params["window_dimensions"])
-    if _thin_and_strided(operation):
+    if not _thin(operation):
+        return None
+    strides, (image, kernel) = operation.params["window_strides"], operation.invars
+    if 1 < min(strides) <= max(strides) <= 4:
         return partial(_strided_convolution, operation.params)
+    taps = kernel.aval.size // operation.outvars[0].aval.shape[3]
+    if max(strides) == image.aval.shape[3] == 1 and taps <= 25:
+        return partial(_grey_convolution, operation.params)
     return None
 
 
@@ -66,8 +72,8 @@ def _max_pool_backward(
 _max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 
 
-def _thin_and_strided(operation: Any) -> bool:
-    """Whether this is a strided convolution over a channels-last image of few channels."""
+def _thin(operation: Any) -> bool:
+    """Whether this is a plain convolution over a channels-last image of few channels."""
     if operation.primitive.name != "conv_general_dilated" or jax.default_backend() != "cpu":
         return False
     params = operation.params
@@ -75,11 +81,21 @@ def _thin_and_strided(operation: Any) -> bool:
     return (
         inputs == outputs == (0, 3, 1, 2)
         and operation.invars[0].aval.shape[3] <= 4
-        and 1 < min(params["window_strides"]) <= max(params["window_strides"]) <= 4
         and {*params["lhs_dilation"], *params["rhs_dilation"]} == {1}
         and params["feature_group_count"] == params["batch_group_count"] == 1
         and params["preferred_element_type"] is None
     )
+
+
+def _grey_convolution(params: Any, x: Array, kernel: Array) -> Array:
+    """One product with shifted copies of the image, whose gradient is three times as fast."""
+    outputs, inputs, *space = params["dimension_numbers"].rhs_spec
+    kernel = kernel.transpose(*space, inputs, outputs)[:, :, 0]
+    margins = [(0, 0, 0), *((*ends, 0) for ends in params["padding"])]
+    image = lax.pad(x[..., 0], np.zeros((), x.dtype), margins)
+    tall, wide = np.subtract(image.shape[1:], kernel.shape[:2]) + 1
+    shifted = [image[:, i : i + tall, j : j + wide] for i, j in np.ndindex(*kernel.shape[:2])]
+    return jnp.einsum("trhw,to->rhwo", jnp.stack(shifted), lax.collapse(kernel, 0, 2))
 
 
 def _strided_convolution(params: Any, x: Array, kernel: Array) -> Array:

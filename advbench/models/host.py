@@ -35,6 +35,11 @@ class Host:
         """Whether it leaves out the model's final softmax."""
         return False
 
+    @property
+    def random(self) -> bool:
+        """Whether it is known to be. Otherwise a repeated pass tells."""
+        return False
+
     def __call__(self, params: Any, x: np.ndarray) -> Any:
         """What the model returns. This decides every verdict."""
         raise NotImplementedError

@@ -53,7 +53,7 @@ def _config(name: str) -> Any:
 
 
 def _load_resnet(name: str) -> tuple[Model, Any]:
-    from advbench.models.saved import outline
+    from advbench.models.saved import Card
 
     config = _config(name)
     settings, classes = config["pretrained_cfg"], config["num_classes"]
@@ -66,7 +66,9 @@ def _load_resnet(name: str) -> tuple[Model, Any]:
     ours = {
         _our_name(key, array): _our_layout(array) for key, array in weights.items() if array.ndim
     }
-    model = outline(config["architecture"], (height, width, channels), classes, names)
+    model = Card(
+        config["architecture"], (height, width, channels), classes, names and tuple(map(str, names))
+    ).outline()
     return with_weights(model, ours, name), settings
 
 

@@ -12,10 +12,12 @@ import numpy as np
 from advbench.data.labels import label_text
 from advbench.data.photo import Framing
 from advbench.errors import InputError, unknown
+from advbench.metrics.logits import is_top
 from advbench.models.host import Normalised
 from advbench.models.softmax import before_softmax
 
 OUTPUTS = ("logits", "probabilities", "labels")
+VOTE = 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Function:
     columns: int = 0  # of its outputs, once a trace or a pass has shown them; for labels, classes
     fingerprint: bytes = b""  # changes with what `apply` closes over, so that no stale code runs
     unwrapped: bool = False  # its final softmax is left out
+    votes: bool = False  # its logits mark the predicted class, so that their mean counts votes
 
     @property
     def differentiable(self) -> bool:
@@ -85,7 +88,14 @@ class Function:
             scores = arrays.concat([first, scores], axis=1)
         if self.outputs == "probabilities":
             scores = arrays.log(arrays.maximum(scores, np.finfo(scores.dtype).tiny))
-        return scores.astype(np.float32)
+        scores = scores.astype(np.float32)
+        if not self.votes:
+            return scores
+        won = (VOTE * is_top(scores)).astype(np.float32)
+        if arrays is np:
+            return won
+        shares = VOTE * jax.nn.softmax(scores)
+        return won + (shares - jax.lax.stop_gradient(shares))
 
     def settled(self, scores: np.ndarray) -> "Function":
         """Tells from raw outputs on clean data whether they are probabilities."""
@@ -127,6 +137,9 @@ class Model:
     transposes: bool = False  # it wants channels first, and its adapter sees to that
     notes: tuple[str, ...] = ()  # for the report
     members: int = 1  # if it is an ensemble
+    signals: tuple[str, ...] = ()  # the OOD scores that its last features are
+    classifies: bool = True  # If not, its one output is its signal.
+    training: dict[str, Any] | None = None  # how `train` made it
 
     @property
     def offers(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,6 +76,21 @@ class Unit(nnx.Module):
         return self.norm(self.conv(x))
 
 
+class CNN(nnx.Module):
+    """Three 3×3 convolutions with batch normalisation, each pooled, then a dense layer."""
+
+    def __init__(self, shape: Shape, classes: int, *, rngs: nnx.Rngs) -> None:
+        _require_image("cnn", shape, 8)
+        widths = shape[2], 24, 48, 96
+        self.units = nnx.List([Unit(*pair, 3, 1, rngs) for pair in pairwise(widths)])
+        self.head = MLP((shape[0] // 8, shape[1] // 8, widths[-1]), classes, (128,), rngs=rngs)
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        for unit in self.units:
+            x = jax.nn.relu(unit.norm(max_pool(unit.conv(x), (1, 2, 2, 1))))
+        return self.head(x)
+
+
 class Block(nnx.Module):
     def __init__(self, inputs: int, width: int, stride: int, narrow: bool, rngs: nnx.Rngs) -> None:
         plan = [(inputs, width, 3, stride), (width, width, 3, 1)]
@@ -137,11 +153,17 @@ NETWORKS: dict[str, Callable[..., nnx.Module]] = {
     "mlp": MLP,
     "rbf": RBF,
     "lenet": LeNet,
+    "cnn": CNN,
     "resnet20": ResNet,
     "resnet18": partial(_large, depths=(2, 2, 2, 2)),
     "resnet34": partial(_large, depths=(3, 4, 6, 3)),
     "resnet50": partial(_large, depths=(3, 4, 6, 3), bottleneck=True),
 }
+
+
+def last_layer(network: Any) -> nnx.Linear:
+    """The one that turns the features into logits."""
+    return getattr(network, "head", network).fc
 
 
 def _require_image(network: str, shape: Shape, side: int) -> None:

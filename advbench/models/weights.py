@@ -19,9 +19,16 @@ def named(params: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
+def replace_file(path: Path, content: bytes) -> None:
+    """An interruption leaves the old file whole."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
 def write_weights(model: Model, path: Path) -> None:
-    path.write_bytes(
-        save({key: np.array(leaf, order="C") for key, leaf in named(model.params).items()})
+    replace_file(
+        path, save({key: np.array(leaf, order="C") for key, leaf in named(model.params).items()})
     )
 
 

@@ -107,6 +107,14 @@ def all_notes(run: Run) -> list[str]:
     by_blind = np.any([result.broken for result in run.blind], axis=0)
     if more := (run.broken & ~by_blind).sum():
         of_attacks.append(f"Attacks with other goals broke {more:,} more; the verdict counts them.")
+    if run.certified is not None:
+        of_attacks.append(
+            f"Certified: {percent(run.certified_accuracy)}. {run.setup['certificate']}"
+        )
+        if withdrawn := (run.clean.table["certified"] & run.broken).sum():
+            of_attacks.append(
+                f"An attack broke {withdrawn:,} certified example(s), which do not count."
+            )
     return run.notes + of_attacks + list(map(_export_note, run.exports.values()))
 
 

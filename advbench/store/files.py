@@ -29,7 +29,14 @@ RUN_FILES = (
 # A stored setup may lack these.
 _LATER_SETUP: dict[str, Any] = dict.fromkeys(
     ("radius", "selection", "preprocessing", "channels_first", "feature_names", "limits")
-) | {"recall": 0.95, "false_alarms": None, "left_out": []}
+) | {
+    "recall": 0.95,
+    "false_alarms": None,
+    "left_out": [],
+    "wrappers": [],
+    "certificate": None,
+    "training": None,
+}
 _STORED = (
     "settings",
     "needs",
@@ -86,6 +93,7 @@ def summary(run: Run) -> dict[str, Any]:
         "examples": len(run.robust),
         "clean_accuracy": run.clean_accuracy,
         **_verdict(run),
+        "certified_accuracy": run.certified_accuracy,
         "forward_passes": run.forward_passes,
         "backward_passes": run.backward_passes,
         "seconds": run.seconds,
@@ -197,14 +205,20 @@ def _read_tables(path: Path, key: str) -> dict[str, Table]:
 
     def column(values: Any) -> np.ndarray:
         if pa.types.is_fixed_size_list(values.type):
-            return values.combine_chunks().flatten().to_numpy().reshape(len(values), -1)
-        return values.to_numpy()
+            return values.combine_chunks().flatten().to_numpy().reshape(len(values), -1).copy()
+        return np.array(values)
 
     whole = parquet.ParquetFile(path).read()
-    columns = {name: column(whole[name]) for name in whole.column_names}
-    names = columns.pop(key)
+    names = whole[key].to_numpy()
     starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))
-    return {
-        names[start]: {name: values[start:end].copy() for name, values in columns.items()}
+    parts = {
+        names[start]: whole[start:end].drop_columns(key)
         for start, end in zip(starts, [*starts[1:], len(names)], strict=True)
+    }
+    # A column that is all null in a set belongs to the other sets.
+    return {
+        name: {
+            title: column(part[title]) for title in part.column_names if not part[title].null_count
+        }
+        for name, part in parts.items()
     }

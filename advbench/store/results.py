@@ -165,6 +165,17 @@ class Run(_Verdict):
         return np.min(sought + others, axis=0) if sought else None
 
     @property
+    def certified(self) -> np.ndarray | None:
+        """Per example, after `certify`: proved robust. One that an attack broke never counts."""
+        proved = self.clean.table.get("certified")
+        return None if proved is None else proved & self.robust
+
+    @property
+    def certified_accuracy(self) -> float | None:
+        """The true robust accuracy lies between this and `robust_accuracy`."""
+        return None if self.certified is None else float(self.certified.mean())
+
+    @property
     def blind(self) -> list[Result]:
         """The attacks that were after a wrong label alone."""
         return [result for result in self.attacks.values() if result.goal is None]

@@ -5,6 +5,7 @@ from advbench.strategies.autoattack import AutoAttack
 from advbench.strategies.base import Hunt, Strategy
 from advbench.strategies.choosing import choose_methods, parse_method
 from advbench.strategies.curve import Curve
+from advbench.strategies.naive import Naive
 from advbench.strategies.patch import Patch
 from advbench.strategies.transfer import Transfer
 
@@ -13,6 +14,7 @@ __all__ = [
     "AutoAttack",
     "Curve",
     "Hunt",
+    "Naive",
     "Patch",
     "Strategy",
     "Transfer",

@@ -26,6 +26,7 @@ class Context:
     verdict_only: bool
     sample: Sample
     surrogates: tuple[Engine, ...] = ()
+    bare: Engine | None = None  # the model without its wrappers, if it has any
     findings: Findings = field(default_factory=Counter)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # stored with the result
     lens: Aimed = None

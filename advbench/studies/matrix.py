@@ -60,6 +60,7 @@ def transfer_matrix(
         "budgets": None,
         "export": None,
         "corruptions": None,
+        "certify": False,
     }
     if len({evaluate(model, data, **nothing).adversarial.shape for model in named.values()}) > 1:
         raise InputError("The models take images of different sizes. Give one size for all.")
@@ -99,8 +100,14 @@ def require_folder_names(names: Iterable[str]) -> None:
 
 
 def _predicted(model: Any, data: Any, options: dict[str, Any]) -> np.ndarray:
-    kept = {key: options[key] for key in ("classes", "seed", "batch_size") if key in options}
-    settings: dict[str, Any] = {"bounds": ("min", "max"), "verdict_only": True, "check": False}
+    kept = {
+        key: options[key] for key in ("classes", "seed", "batch_size", "wrappers") if key in options
+    }
+    settings: dict[str, Any] = {
+        "bounds": options.get("bounds", (0, 1)) if options.get("wrappers") else ("min", "max"),
+        "verdict_only": True,
+        "check": False,
+    }
     return evaluate(model, data, threat="linf:0", **settings, **kept).clean.table["predicted"]
 
 

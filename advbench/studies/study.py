@@ -19,10 +19,11 @@ from advbench.store.folder import require_free
 from advbench.store.results import Run
 from advbench.strategies import choose_methods, parse_method
 from advbench.studies.classical import ESTIMATORS, fit_estimator
+from advbench.threat import Threat
 
 _PASSED_ON = (
     "bounds ranges budgets frozen classes crop verdict_only check export seed batch_size "
-    "detectors goals corruptions recall false_alarms"
+    "detectors goals corruptions recall false_alarms wrappers certify"
 )
 
 
@@ -56,6 +57,11 @@ class Study:
     goals: list[str] | None = None
     corruptions: list[str] | None = None
     members: list[str] = field(default_factory=list)
+    wrappers: list[str] | None = None
+    certify: bool = False
+    encoder: str | None = None
+    watchers: list[str] = field(default_factory=list)
+    known_outliers: str | None = None
     recall: float = 0.95
     false_alarms: float = 0.05
     bounds: Any = (0, 1)
@@ -98,6 +104,11 @@ class Study:
             "fit_data": None if self.fit_data is None else self.load(self.fit_data),
             "held_out": None if self.held_out is None else self.load(self.held_out),
             "outliers": self._outliers(),
+            "known_outliers": None
+            if self.known_outliers is None
+            else load_data(self.known_outliers),
+            "encoder": None if self.encoder is None else load_model(self.encoder),
+            "watchers": list(map(load_model, self.watchers)),
             "size": self.size,
             **{name: getattr(self, name) for name in _PASSED_ON.split()},
         }
@@ -145,6 +156,8 @@ class Plan:
                 settings["network"], self._training, study.bounds, settings["seed"]
             )
         settings = {key: value for key, value in settings.items() if key not in ("data", "first")}
+        if "outliers" in settings:
+            settings["outliers"] = load_data(settings["outliers"])
         return train(self._training, out=folder, size=study.size, **settings)
 
     def rehearse(self) -> None:
@@ -155,6 +168,7 @@ class Plan:
                 "weights, mean, std and features go with a model, not with [train]. Remove them."
             )
         from advbench.models.networks import NETWORKS  # Flax is slow to import.
+        from advbench.studies.train import chosen_recipe
 
         network = (study.train or {}).get("network")
         if network not in (None, *NETWORKS, *ESTIMATORS):
@@ -177,6 +191,11 @@ class Plan:
         # What can be fitted depends on the features, and one corruption shows that images suit.
         first = [one if one.lower() != "all" else "contrast:1" for one in study.corruptions or ()]
         rehearsal |= {"detectors": None, "goals": None, "corruptions": first}
+        rehearsal |= {"certify": False, "encoder": None, "watchers": None}
+        if network not in ESTIMATORS:
+            settings = study.train or {}
+            threat = settings.get("threat") and Threat.parse(settings["threat"], study.bounds)
+            chosen_recipe(settings.get("recipe", "plain")).require(threat, "outliers" in settings)
         shape = evaluate(constant, self.data, **options | rehearsal).adversarial.shape[1:]
         kind = constant if network in ESTIMATORS else from_jax(lambda _, x: x)
         norm = parse_threat(options["threat"], study.bounds, shape).norm

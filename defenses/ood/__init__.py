@@ -13,6 +13,9 @@ from advbench.defenses.ood.relative_mahalanobis import RelativeMahalanobis
 from advbench.defenses.ood.knn import KNN
 from advbench.defenses.ood.vim import ViM
 from advbench.defenses.ood.disagreement import Disagreement
+from advbench.defenses.ood.few_shot import FewShot
+from advbench.defenses.ood.graph import Graph
+from advbench.defenses.ood import signals  # noqa: F401  (importing registers them)
 
 __all__ = [
     "DETECTORS",
@@ -21,7 +24,9 @@ __all__ = [
     "Disagreement",
     "Energy",
     "Entropy",
+    "FewShot",
     "Fitting",
+    "Graph",
     "Mahalanobis",
     "MaxLogit",
     "MaxSoftmax",

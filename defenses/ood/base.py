@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from advbench.defenses.ood.fitting import Fitting
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Fitting, Seen
 
 DETECTORS: dict[str, type["Detector"]] = {}
 
 
 @dataclass(frozen=True)
 class Detector:
-    """A subclass that sets `name` is registered, and by default every run reports it.
+    """A subclass that sets `name` is registered, and every run reports it `by_default`.
 
     `score` gets NumPy arrays for the report, and JAX arrays while an attack aims at it.
     """
@@ -20,6 +19,8 @@ class Detector:
     title: ClassVar[str]
     reads_features: ClassVar[bool] = True
     differentiable: ClassVar[bool] = True  # JAX can trace `score`
+    by_default: ClassVar[bool] = True
+    optional: ClassVar[bool] = False  # It needs more than most runs have, so none misses it.
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -33,6 +34,6 @@ class Detector:
         """What `score` needs: any tree of arrays."""
         return None
 
-    def score(self, fitted: Any, outputs: Outputs) -> Any:
-        """One score per row, larger for outliers. With no features, the logits stand in."""
+    def score(self, fitted: Any, outputs: Seen) -> Any:
+        """One score per row, larger for outliers."""
         raise NotImplementedError

@@ -12,9 +12,10 @@ class Disagreement(Detector):
 
     name = "disagreement"
     title = "Disagreement"
+    optional = True
 
     def objection(self, data: Fitting) -> str | None:
-        return None if data.members > 1 else "needs an ensemble. Give a list of models"
+        return None if data.reading.members > 1 else "needs an ensemble. Give a list of models"
 
     def score(self, fitted: None, outputs: Any) -> Any:
         mean = log_softmax(outputs.logits)[:, None]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from advbench.defenses.ood.base import Detector
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Seen
 from advbench.metrics.logits import logsumexp
 
 
@@ -14,5 +14,5 @@ class Energy(Detector):
     title = "Energy"
     reads_features = False
 
-    def score(self, fitted: None, outputs: Outputs) -> Any:
+    def score(self, fitted: None, outputs: Seen) -> Any:
         return -logsumexp(outputs.logits)

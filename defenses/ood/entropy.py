@@ -3,7 +3,7 @@
 from typing import Any
 
 from advbench.defenses.ood.base import Detector
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Seen
 from advbench.metrics.logits import log_softmax
 
 
@@ -14,6 +14,6 @@ class Entropy(Detector):
     title = "Entropy"
     reads_features = False
 
-    def score(self, fitted: None, outputs: Outputs) -> Any:
+    def score(self, fitted: None, outputs: Seen) -> Any:
         logs = log_softmax(outputs.logits)
         return -(logs.__array_namespace__().exp(logs) * logs).sum(axis=1)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from advbench.data.inputs import evenly
@@ -12,6 +13,42 @@ from advbench.engine import Outputs
 MOST_FEATURES = 8192
 FLOOR = 1e-6  # no direction counts as having less of the mean variance
 _LOWEST_LOGIT = -1e6  # A masked class has −∞.
+
+
+class Seen(NamedTuple):
+    """A batch of outputs as detectors get them. NumPy's are in double precision."""
+
+    logits: Any  # finite
+    features: Any  # If the model has none, or too many, the logits stand in.
+    signals: dict[str, Any]
+
+    def take(self, rows: np.ndarray) -> "Seen":
+        return jax.tree.map(lambda leaf: leaf[rows], self)
+
+
+class Reading(NamedTuple):
+    """What a model's features are."""
+
+    members: int = 1  # of an ensemble, whose features are their log-probabilities
+    signals: tuple[str, ...] = ()  # the scores in their last columns
+
+    def width(self, outputs: Outputs) -> int:
+        """That of the features proper, or 0 if the logits must stand in."""
+        width = 0 if outputs.features is None else outputs.features.shape[1] - len(self.signals)
+        return width if self.members > 1 or width <= MOST_FEATURES else 0
+
+    def __call__(self, outputs: Outputs) -> Seen:
+        logits, columns = outputs.logits.clip(_LOWEST_LOGIT), outputs.features
+        names = () if columns is None else self.signals
+        signals = {name: columns[:, place - len(names)] for place, name in enumerate(names)}
+        seen = Seen(
+            logits, columns[:, :width] if (width := self.width(outputs)) else logits, signals
+        )
+        return (
+            jax.tree.map(lambda leaf: leaf.astype(float), seen)
+            if isinstance(logits, np.ndarray)
+            else seen
+        )
 
 
 class Moments(NamedTuple):
@@ -29,15 +66,16 @@ class Fitting:
     def __init__(
         self,
         read: Callable[[], Iterable[tuple[Outputs, np.ndarray]]],
-        members: int = 1,
+        reading: Reading | None = None,
         most_kept: int = 200_000,
+        outliers: "Fitting | None" = None,
     ) -> None:
         self._read, self._most_kept = read, most_kept
-        self.members = members  # of an ensemble, whose features are their log-probabilities
+        self.reading, self.outliers = reading or Reading(), outliers
         self.labels = np.concatenate([labels for _, labels in read()])
         first = next(iter(read()))[0]
-        self.has_features = not _stand_in(first, members) and members == 1
-        self.classes, self.width = (one.shape[1] for one in readable(first, members))
+        self.has_features = self.reading.width(first) > 0 and self.reading.members == 1
+        self.classes, self.width = (one.shape[1] for one in self.reading(first)[:2])
 
     @staticmethod
     def of(outputs: Outputs, labels: np.ndarray) -> "Fitting":
@@ -47,8 +85,8 @@ class Fitting:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __iter__(self) -> Iterator[tuple[Outputs, np.ndarray]]:
-        return ((readable(outputs, self.members), labels) for outputs, labels in self._read())
+    def __iter__(self) -> Iterator[tuple[Seen, np.ndarray]]:
+        return ((self.reading(outputs), labels) for outputs, labels in self._read())
 
     def only(self, kept: np.ndarray, most_kept: int | None = None) -> "Fitting":
         """The examples that are marked."""
@@ -59,7 +97,7 @@ class Fitting:
                 rows = kept[start : (start := start + len(labels))]
                 yield outputs.take(rows), labels[rows]
 
-        return Fitting(read, self.members, most_kept or self._most_kept)
+        return Fitting(read, self.reading, most_kept or self._most_kept, self.outliers)
 
     def spread(self, most: int) -> np.ndarray:
         """Marks up to that many examples, evenly."""
@@ -68,6 +106,11 @@ class Fitting:
     def sample(self) -> "Fitting":
         """As many examples as a detector may keep in memory."""
         return self.only(self.spread(self._most_kept))
+
+    def gathered(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The features and the labels of up to that many examples."""
+        part = self.only(self.spread(most))
+        return np.vstack([outputs.features for outputs, _ in part]), part.labels
 
     def too_few(self, least: int) -> str | None:
         if len(self) >= least:
@@ -107,14 +150,3 @@ class Fitting:
         variances, directions = np.linalg.eigh(covariance)
         least = FLOOR * (self.moments.total.diagonal().mean() or 1)
         return directions / np.sqrt(np.maximum(variances, least))
-
-
-def readable(outputs: Outputs, members: int = 1) -> Any:
-    """Outputs as detectors get them: finite logits, features in any case, and NumPy's in double."""
-    logits = outputs.logits.clip(_LOWEST_LOGIT)
-    both = logits, logits if _stand_in(outputs, members) else outputs.features
-    return Outputs(*(one.astype(float) if isinstance(one, np.ndarray) else one for one in both))
-
-
-def _stand_in(outputs: Outputs, members: int) -> bool:
-    return outputs.features is None or (members == 1 and outputs.features.shape[1] > MOST_FEATURES)

@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from advbench.defenses.ood.base import Detector
-from advbench.defenses.ood.fitting import Fitting
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Fitting, Seen
 from advbench.errors import require_count
 
 _PAIRS_AT_ONCE = 2**23
@@ -34,26 +33,28 @@ class KNN(Detector):
         sample, start = data.sample(), 0
         bank = np.empty((len(sample), data.width + 1), np.float32)
         for outputs, _ in sample:
-            unit = _unit(outputs.features)
-            bank[start : (start := start + len(unit))] = np.c_[-2 * unit, (unit**2).sum(axis=1)]
+            scaled = unit(outputs.features)
+            bank[start : (start := start + len(scaled))] = np.c_[
+                -2 * scaled, (scaled**2).sum(axis=1)
+            ]
         return bank
 
-    def score(self, fitted: Any, outputs: Outputs) -> Any:
-        unit = _unit(outputs.features)
-        arrays = unit.__array_namespace__()
-        queries = arrays.concat([unit, arrays.ones((len(unit), 1))], axis=1).astype(np.float32)
+    def score(self, fitted: Any, outputs: Seen) -> Any:
+        scaled = unit(outputs.features)
+        arrays = scaled.__array_namespace__()
+        queries = arrays.concat([scaled, arrays.ones((len(scaled), 1))], axis=1).astype(np.float32)
         if arrays is np:
-            parts = np.array_split(queries, len(unit) * len(fitted) // _PAIRS_AT_ONCE + 1)
+            parts = np.array_split(queries, len(scaled) * len(fitted) // _PAIRS_AT_ONCE + 1)
             kth = np.concatenate([self._kth(part @ fitted.T) for part in parts])
         else:
             nearest = jax.lax.top_k(-jax.lax.stop_gradient(queries) @ fitted.T, self.k)[1]
             kth = (queries * fitted[nearest[:, -1]]).sum(axis=1)
-        return arrays.sqrt((kth + (unit**2).sum(axis=1)).clip(1e-12))
+        return arrays.sqrt((kth + (scaled**2).sum(axis=1)).clip(1e-12))
 
     def _kth(self, squares: np.ndarray) -> np.ndarray:
         squares.partition(self.k - 1)
         return squares[:, self.k - 1].copy()
 
 
-def _unit(features: Any) -> Any:
+def unit(features: Any) -> Any:
     return features / (features**2).sum(axis=1, keepdims=True).clip(1e-24) ** 0.5

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 from advbench.defenses.ood.base import Detector
-from advbench.defenses.ood.fitting import Fitting
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Fitting, Seen
 
 
 class Gaussians(NamedTuple):
@@ -35,5 +34,5 @@ class Mahalanobis(Detector):
         centre, whiten = data.moments.centre, data.whiten_within
         return Gaussians(centre, whiten, (data.moments.means - centre) @ whiten)
 
-    def score(self, fitted: Gaussians, outputs: Outputs) -> Any:
+    def score(self, fitted: Gaussians, outputs: Seen) -> Any:
         return fitted.nearest(outputs.features)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from advbench.defenses.ood.base import Detector
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Seen
 
 
 class MaxLogit(Detector):
@@ -13,5 +13,5 @@ class MaxLogit(Detector):
     title = "Max logit"
     reads_features = False
 
-    def score(self, fitted: None, outputs: Outputs) -> Any:
+    def score(self, fitted: None, outputs: Seen) -> Any:
         return -outputs.logits.max(axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from advbench.defenses.ood.base import Detector
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Seen
 from advbench.metrics.logits import is_top, log_softmax, logsumexp
 
 
@@ -19,6 +19,6 @@ class MaxSoftmax(Detector):
     title = "Maximum softmax"
     reads_features = False
 
-    def score(self, fitted: None, outputs: Outputs) -> Any:
+    def score(self, fitted: None, outputs: Seen) -> Any:
         logs = log_softmax(outputs.logits)
         return logsumexp(logs.__array_namespace__().where(is_top(logs), -np.inf, logs))

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from advbench.defenses.ood.base import Detector
-from advbench.defenses.ood.fitting import Fitting
+from advbench.defenses.ood.fitting import Fitting, Seen
 from advbench.defenses.ood.mahalanobis import Gaussians, Mahalanobis
-from advbench.engine import Outputs
 
 
 class RelativeMahalanobis(Detector):
@@ -23,6 +22,6 @@ class RelativeMahalanobis(Detector):
         background = Gaussians(data.moments.centre, data.whiten_total, np.zeros((1, data.width)))
         return Mahalanobis().fit(data), background
 
-    def score(self, fitted: tuple[Gaussians, Gaussians], outputs: Outputs) -> Any:
+    def score(self, fitted: tuple[Gaussians, Gaussians], outputs: Seen) -> Any:
         classes, background = fitted
         return classes.nearest(outputs.features) - background.nearest(outputs.features)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from advbench.defenses.ood.base import Detector
-from advbench.defenses.ood.fitting import Fitting
-from advbench.engine import Outputs
+from advbench.defenses.ood.fitting import Fitting, Seen
 from advbench.errors import require_count
 from advbench.metrics.logits import logsumexp
 
@@ -59,6 +58,6 @@ class ViM(Detector):
         # Below 0, α would make outliers look familiar.
         return space, abs(top) / residuals
 
-    def score(self, fitted: tuple[Subspace, float], outputs: Outputs) -> Any:
+    def score(self, fitted: tuple[Subspace, float], outputs: Seen) -> Any:
         space, weight = fitted
         return weight * space.residual(outputs.features) - logsumexp(outputs.logits)

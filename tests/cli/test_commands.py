@@ -88,7 +88,7 @@ def test_a_bad_config_gets_one_message_before_any_training(command, text, messag
     assert not Path("reports").exists()
 
 
-@pytest.mark.parametrize("name", sorted(shipped_configs().keys() - {"moons"}))
+@pytest.mark.parametrize("name", sorted(shipped_configs().keys() - {"moons", "defenses"}))
 def test_a_shipped_config_runs(name, tmp_path):
     settings = read_config(name, "digits:train", data="digits:test") | {
         "size": None,

@@ -17,7 +17,7 @@ from advbench.defenses.ood import DETECTORS, Fitting
 from advbench.engine import Outputs
 from tests.helpers import extra
 
-SINGLE = [name for name in DETECTORS if name != "disagreement"]
+SINGLE = [name for name, kind in DETECTORS.items() if kind.by_default and not kind.optional]
 LABELS = np.arange(90) % 3
 WEIGHTS = np.eye(6, 3) + np.random.default_rng(9).normal(0, 0.01, (6, 3))
 BIAS = np.array([0.5, -1, 0.2])
@@ -40,7 +40,8 @@ def test_outliers_score_higher(name):
     far = through(
         np.tile([0, 0, 0, 9, 9, 9.0] if "relative" not in name else [3, 3, 3, 0, 0, 0.0], (5, 1))
     )
-    assert metrics.auroc(*(scored(DETECTORS[name](), one) for one in (clusters(1), far))) == 1
+    detector = ood.KNN(k=5) if name == "knn" else DETECTORS[name]()
+    assert metrics.auroc(*(scored(detector, one) for one in (clusters(1), far))) == 1
 
 
 def test_scores_follow_their_definitions():

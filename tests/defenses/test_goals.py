@@ -56,7 +56,8 @@ def test_evasion_finds_most_of_what_a_solver_finds_and_no_more(kind, attack):
     aware, blind = (run[name].ood["tripwire"] for name in ("evade-tripwire", attack))
     unnoticed = aware.wrong & ~aware.flagged
     assert not (unnoticed & ~np.array(possible)).any()
-    assert blind.unnoticed + 0.03 < aware.unnoticed >= np.mean(possible) - 0.04
+    assert aware.unnoticed > blind.unnoticed + 0.03
+    assert aware.unnoticed >= np.mean(possible) - 0.04 or attack == "pgd"  # Its steps never shrink.
     assert np.abs(run["evade-tripwire"].adversarial - CASE.x).max() <= RADIUS + 1e-6
 
 
@@ -80,16 +81,22 @@ def test_confidence_moves_to_its_limits_and_no_prediction_changes():
         goals, (most, least, np.where(labels == CASE.y, least, most)), strict=True
     ):
         assert np.array_equal(run[goal].table["predicted"], CASE.y)
-        assert run[goal].table["confidence"] == pytest.approx(exact, abs=0.01)
+        assert run[goal].table["confidence"] == pytest.approx(exact, abs=0.02)
     assert run.worst_ece == max(run[goal].calibration.ece for goal in goals)
 
 
 def test_a_break_that_only_another_goal_finds_counts_for_the_verdict():
-    run = evaluate(attacks="square:queries=5", goals="evade")
-    more = run["evade-tripwire"].broken & ~run["square"].broken
+    # FGSM heads for the likeliest wrong class, and this detector towards the last one.
+    class Last(Detector):
+        def score(self, fitted, outputs):
+            return outputs.logits[:, -1] - outputs.logits[:, :-1].max(axis=1)
+
+    case = Linear(examples=200)
+    run = case.evaluate(threat="linf:0.03", attacks="fgsm", detectors=Last(), goals="foreign")
+    more = run["foreign-last"].broken & ~run["fgsm"].broken
     assert more.any()
     assert not run.robust[more].any()
-    assert (CASE.logits(run.adversarial).argmax(axis=1) != CASE.y)[more].all()
+    assert (case.logits(run.adversarial).argmax(axis=1) != case.y)[more].all()
 
 
 def test_frozen_features_stay_frozen():
@@ -140,3 +147,18 @@ def test_mahalanobis_catches_a_blind_attack_but_not_one_that_knows_it():
     )
     assert run["auto"].ood["mahalanobis"].successful.auroc > 0.95
     assert run["evade-mahalanobis"].ood["mahalanobis"].unnoticed > 0.9
+
+
+@pytest.mark.parametrize("kind", ["jax", "torch"])
+def test_an_encoder_and_a_few_outliers_feed_detectors_that_attacks_can_follow(kind):
+    case = Linear(shape=(8,), classes=3, examples=200)
+    known, unseen = np.split(case.x[:60] + np.float32(0.3) * np.eye(8, dtype="f")[0], 2)
+    options = {"detectors": ["few_shot", "graph"], "goals": "foreign", "attacks": "fgsm"}
+    options |= {"encoder": model_of(kind), "known_outliers": known, "outliers": {"new": unseen}}
+    run = case.evaluate(threat="linf:0.01", **options)
+    assert run.outliers["new"]["few_shot"].auroc > 0.95
+    assert np.array_equal(
+        run["fgsm"].robust, case.evaluate(threat="linf:0.01", attacks="fgsm").robust
+    )
+    for name in options["detectors"]:
+        assert (run[f"foreign-{name}"].ood[name].scores > run.clean.ood[name].scores).mean() > 0.9

@@ -26,20 +26,29 @@ def test_rewriting_keeps_values_and_gradients(relaxation):
 
 @pytest.mark.parametrize(
     ("sides", "strides", "padding"),
-    [((4, 4), (2, 2), "SAME"), ((3, 2), (2, 3), "VALID"), ((1, 5), (4, 2), ((2, 0), (1, 3)))],
+    [
+        ((4, 4), (2, 2), "SAME"),
+        ((3, 2), (2, 3), "VALID"),
+        ((1, 5), (4, 2), ((2, 0), (1, 3))),
+        ((3, 2), (1, 1), ((2, -1), (0, 1))),
+    ],
 )
 @pytest.mark.parametrize("layout", ["HWIO", "OIHW"])
 def test_a_folded_convolution_keeps_values_and_gradients(sides, strides, padding, layout):
-    shape = (*sides, 3, 5) if layout == "HWIO" else (5, 3, *sides)
+    channels = 1 if strides == (1, 1) else 3
+    shape = (*sides, channels, 5) if layout == "HWIO" else (5, channels, *sides)
     kernel = np.random.default_rng(1).normal(size=shape).astype(np.float32)
 
     def convolve(x):
         layouts = ("NHWC", layout, "NHWC")
         return jnp.sin(
-            jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layouts)
+            jax.lax.conv_general_dilated(
+                x[..., :channels], kernel, strides, padding, None, None, layouts
+            )
         )
 
-    assert "custom_jvp" in str(jax.make_jaxpr(lambda x: rewritten(convolve, x, None))(X))
+    traced = str(jax.make_jaxpr(lambda x: rewritten(convolve, x, None))(X))
+    assert ("dot_general" if channels == 1 else "custom_jvp") in traced
     ours = value_and_gradient(lambda x: rewritten(convolve, x, None))
     for found, exact in zip(ours, value_and_gradient(convolve), strict=True):
         assert np.asarray(found) == pytest.approx(np.asarray(exact), abs=1e-4)

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import advbench
+from advbench.config import read_config
 from advbench.data.photo import Framing, read_photo
+from advbench.studies.series import run_config
 from tests.helpers import Linear, linear_model
 
 CASE = Linear(examples=40)
@@ -52,7 +54,7 @@ def test_the_report_compares_attackers_by_their_queries(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     only = np.flatnonzero((run["fgsm"].broken | run["fmn"].broken) & ~run["square"].broken)
     assert f"(examples {', '.join(map(str, only))})" in page
-    assert page.count("<polyline") == 4
+    assert page.partition("stay honest")[0].count("<polyline") == 4
 
 
 def test_fooling_images_reach_every_class_of_a_cnn(command, cnn, cnn_folder):
@@ -73,3 +75,18 @@ def test_an_rbf_network_learns_digits_and_is_unsure_far_from_them(digits):
     assert advbench.evaluate(model, digits.first(200), threat="linf:0").clean_accuracy > 0.8
     far = model.function.raw(model.params, np.full((1, 28, 28, 1), 9, np.float32))[0]
     assert np.abs(far).max() < 1e-6
+
+
+def test_defences_stand_side_by_side_and_share_a_training(tmp_path):
+    settings = read_config("defenses") | {
+        "limit": 60,
+        "attacks": ["naive", "pgd"],
+        "threat": "linf:0.05",
+    }
+    settings["train"] |= {"network": "linear", "epochs": 2}
+    settings["defenses"] = {"none": {"certify": True}, "coarse": settings["defenses"]["bit-depth"]}
+    runs = run_config(settings, tmp_path)
+    assert [path.name for path in (tmp_path / "models").iterdir()] == ["none"]
+    assert 0 < runs["none"].certified_accuracy <= runs["none"].robust_accuracy
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"<b>{runs['coarse'].robust_accuracy:.1%}</b>" in page

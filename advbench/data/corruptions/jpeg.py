@@ -19,6 +19,10 @@ _CHROMA_TO_RGB = np.array([[0, 91881], [-22554, -46802], [116130, 0]], np.float3
 
 
 def jpeg_compression(images: np.ndarray, draws: Draws, quality: int) -> np.ndarray:
+    return compressed(images, quality)
+
+
+def compressed(images: np.ndarray, quality: int) -> np.ndarray:
     pixels = converted(images, np.uint8)
     _, height, width, channels = pixels.shape
     if height <= _TALLEST_IN_A_STRIP and channels == 1:

@@ -1,0 +1,1 @@
+"""Proofs that no attack can break an example."""
