@@ -89,9 +89,7 @@ def masking():
 
 
 def certificates():
-    header(
-        "Recipe | Threat | Images | Clean | Certified | Under attack | Certified and broken | Seconds to train"
-    )
+    header("Recipe | Threat | Images | Clean | Certified | Attacked | Both | Seconds to train")
     training, test = load("mnist_train"), load("mnist_test")
     for recipe, threat, count, wrapper, attacks in (
         (

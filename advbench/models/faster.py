@@ -91,7 +91,7 @@ def _grey_convolution(params: Any, x: Array, kernel: Array) -> Array:
     """One product with shifted copies of the image, whose gradient is three times as fast."""
     outputs, inputs, *space = params["dimension_numbers"].rhs_spec
     kernel = kernel.transpose(*space, inputs, outputs)[:, :, 0]
-    margins = [(0, 0, 0), *((*ends, 0) for ends in params["padding"])]
+    margins = [(0, 0, 0), *((low, high, 0) for low, high in params["padding"])]
     image = lax.pad(x[..., 0], np.zeros((), x.dtype), margins)
     tall, wide = np.subtract(image.shape[1:], kernel.shape[:2]) + 1
     shifted = [image[:, i : i + tall, j : j + wide] for i, j in np.ndindex(*kernel.shape[:2])]

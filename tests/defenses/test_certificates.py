@@ -75,7 +75,7 @@ def test_smoothing_a_linear_model_certifies_just_under_the_exact_distance(output
     case = Linear(shape=(8,), classes=2, examples=30)
     labelling = advbench.from_function(lambda x: case.logits(x).argmax(axis=1), "labels")
     attacks, model = (
-        ("pgd", case.model) if outputs == "jax" else ("coordinate:queries=20", labelling)
+        ("pgd", case.model) if outputs == "jax" else ("hopskipjump:queries=40", labelling)
     )
     options = {
         "threat": "l2:0.07",
