@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from hashlib import blake2b
 
 import numpy as np
 
@@ -92,5 +91,5 @@ def _finite(outputs: Outputs, ids: np.ndarray, name: str) -> Outputs:
     return outputs
 
 
-def _digests(x: np.ndarray) -> Iterator[bytes]:
-    return (blake2b(row.tobytes(), digest_size=12).digest() for row in x)
+def _digests(x: np.ndarray) -> Iterator[int]:
+    return (hash(row.tobytes()) for row in x)

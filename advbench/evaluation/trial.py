@@ -146,7 +146,8 @@ class Trial:
             unbroken = np.where(attacked, spread(beyond), np.where(block.correct, np.inf, 0))
             columns["smallest_break"] = np.where(broken, columns["distance"], unbroken)
         self._points.add(block.ids, points)
-        self._tables.append(block.table(self._scoring, outputs, **columns))
+        moved = outputs if engine.threat.radius > 0 else None
+        self._tables.append(block.table(self._scoring, moved, **columns))
         return points, broken, block.goal.margins(outputs.logits)
 
     def result(self, clean: Result) -> Result:

@@ -34,19 +34,31 @@ def reliability(confidence: ArrayLike, correct: ArrayLike, bins: int = 15) -> Re
     confidence = np.asarray(confidence)
     # Edges in the confidences' own precision: a float32 0.6 belongs to the bin that ends at 0.6.
     edges = (np.arange(1, bins) / bins).astype(np.result_type(confidence, np.float32))
-    return _sorted_bins(confidence, np.asarray(correct, bool))(edges)
+    index = np.zeros(len(confidence), np.min_scalar_type(2 * bins))
+    if bins > 100:
+        index += edges.searchsorted(confidence).astype(index.dtype)
+    for edge in edges if bins <= 100 else ():  # Many times faster than a search.
+        index += confidence > edge
+    outcomes = np.bincount(2 * index + np.asarray(correct, bool), minlength=2 * bins).reshape(-1, 2)
+    count, total = outcomes.sum(axis=1), np.bincount(index, confidence, bins)
+    return Reliability(count, *(one / np.maximum(count, 1) for one in (total, outcomes[:, 1])))
 
 
 def equal_mass(confidence: np.ndarray, correct: np.ndarray) -> Callable[[int], Reliability]:
     """From a number of bins to bins of equal size. Tied values stay together, in the lower one."""
-    ordered = np.sort(confidence)
-    cut = _sorted_bins(confidence, correct, ordered)
+    ordered, hits = np.sort(confidence), np.sort(confidence[correct])
+    sums = np.append(0, ordered.cumsum(dtype=float))
 
     def diagram(bins: int) -> Reliability:
         require_count("bins", bins)
         size, larger = divmod(len(ordered), bins)
-        ends = np.arange(1, min(bins, len(ordered)))
-        return cut(ordered[ends * size + np.minimum(ends, larger) - 1])
+        cuts = np.arange(1, min(bins, len(ordered)) + 1)
+        edges = ordered[cuts * size + np.minimum(cuts, larger) - 1]
+        ends, right = (np.append(0, one.searchsorted(edges, "right")) for one in (ordered, hits))
+        count = np.diff(ends)
+        return Reliability(
+            count, *(np.diff(one) / np.maximum(count, 1) for one in (sums[ends], right))
+        )
 
     return diagram
 
@@ -61,22 +73,3 @@ def sweep(confidence: np.ndarray, correct: np.ndarray) -> Reliability:
             break
         kept = finer
     return kept
-
-
-def _sorted_bins(
-    confidence: np.ndarray, correct: np.ndarray, ordered: np.ndarray | None = None
-) -> Callable[[np.ndarray], Reliability]:
-    """From the bins' upper edges, the last left out, to the diagram. Sorting beats searching."""
-    ordered = np.sort(confidence) if ordered is None else ordered
-    hits = np.sort(confidence[correct])
-
-    def cut(edges: np.ndarray) -> Reliability:
-        ends, right = (
-            np.concatenate([[0], values.searchsorted(edges, "right"), [len(values)]])
-            for values in (ordered, hits)
-        )
-        count, total = np.diff(ends), np.zeros(len(edges) + 1)
-        total[count > 0] = np.add.reduceat(ordered, ends[:-1][count > 0], dtype=float)
-        return Reliability(count, *(one / np.maximum(count, 1) for one in (total, np.diff(right))))
-
-    return cut

@@ -62,7 +62,8 @@ def fpr_at_tpr(
 
 
 def _sorted(scores: ArrayLike) -> np.ndarray:
-    scores = np.asarray(scores, np.float64)
+    scores = np.asarray(scores)
+    scores = scores.astype(np.result_type(scores, np.float32), copy=False)
     if scores.ndim != 1 or not scores.size or np.isnan(scores).any():
         raise InputError("Give one score per example: a flat, non-empty array with no NaN.")
     return np.sort(scores)

@@ -7,13 +7,11 @@ from advbench.errors import InputError
 from advbench.metrics.calibration import checked
 from advbench.metrics.logits import log_softmax
 
-_REACH = 14.0  # the temperature is sought within e to this power of the logits' spread
+_REACH = 1e6  # the temperature is sought within this factor of the logits' spread
 
 
 def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     """The T that makes the labels likeliest under softmax(logits / T). Fit it on held-out data."""
-    from scipy.optimize import brentq
-
     logs = log_softmax(np.asarray(logits))
     _, labels = checked(np.exp(logs), labels)
     possible = np.isfinite(logs)
@@ -21,14 +19,27 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     rows = possible[np.arange(len(logs)), labels]  # No temperature helps a label of probability 0.
     spread, own = -logs.mean(), logs[np.arange(len(logs)), labels]
 
-    def slope(power: float) -> float:
-        """Of the negative log-likelihood by 1 / T. It falls as T rises."""
-        weights = np.exp(logs / (spread * np.exp(power))) * possible
-        return ((weights * logs).sum(axis=1) / weights.sum(axis=1) - own)[rows].sum()
+    def derivatives(sharpness: float) -> tuple[float, float]:
+        """Of the negative log-likelihood by 1 / T, in which it is convex."""
+        weights = np.exp(logs * sharpness) * possible
+        mean, square = (
+            (weights * one).sum(axis=1) / weights.sum(axis=1) for one in (logs, logs**2)
+        )
+        return (mean - own)[rows].sum(), (square - mean**2)[rows].sum()
 
-    if not (spread > 0 and slope(-_REACH) > 0 > slope(_REACH)):
+    sharpness = 1 / (spread or 1)
+    low, high = sharpness / _REACH, sharpness * _REACH
+    if not derivatives(low)[0] < 0 < derivatives(high)[0]:
         raise InputError(
             "No temperature fits: the predictions are all right, or no better than chance. Give "
             "more held-out examples."
         )
-    return float(spread * np.exp(brentq(slope, -_REACH, _REACH, xtol=1e-7)))
+    # Newton's method, kept in a bracket. Importing SciPy's would take longer than a small run.
+    for _ in range(100):
+        slope, curvature = derivatives(sharpness)
+        low, high = (sharpness, high) if slope < 0 else (low, sharpness)
+        step = -slope / max(curvature, 1e-300)
+        if abs(step) < 1e-8 * sharpness:
+            break
+        sharpness = sharpness + step if low < sharpness + step < high else np.sqrt(low * high)
+    return float(1 / sharpness)

@@ -98,7 +98,9 @@ def regress(
     middle, spread = np.median(target[training]), _spread(target[training])
 
     def standard(rows: np.ndarray) -> np.ndarray:
-        return np.float32((rows - centre) / np.where(scale > 0, scale, np.inf))  # type: ignore[return-value]
+        """A long tail is drawn in, so that a far value does not send a network far astray."""
+        scaled = (rows - centre) / np.where(scale > 0, scale, np.inf)
+        return (scaled if network == "linear" else 2 * np.arcsinh(scaled / 2)).astype(np.float32)
 
     def fitted(
         recipe: Recipe, outputs: int, rows: np.ndarray, title: str
@@ -126,7 +128,7 @@ def regress(
         quantiles = fitted(Pinball((*band, *trim)), 4, training & ~calibrating, "quantiles")
         ends = np.sort(quantiles(features).reshape(-1, 2, 2))
         beyond = np.maximum(ends[..., 0] - target[:, None], target[:, None] - ends[..., 1])
-        widening = _conformal(beyond[calibrating, 0], band[1] - band[0])
+        widening = _conformal(beyond[calibrating, 0], band[1] - band[0]) + 1e-5 * spread
         kept = training & (beyond[:, 1] <= np.quantile(beyond[training, 1], trim[1] - trim[0]))
         fits = {
             name: fitted(Squares(), 1, rows, f"{name} fit")

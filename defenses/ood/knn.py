@@ -8,9 +8,10 @@ import numpy as np
 
 from advbench.defenses.ood.base import Detector
 from advbench.defenses.ood.fitting import Fitting, Seen
+from advbench.engine.layout import cpu_lanes, threads
 from advbench.errors import require_count
 
-_PAIRS_AT_ONCE = 2**23
+_PAIRS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class KNN(Detector):
         queries = arrays.concat([scaled, arrays.ones((len(scaled), 1))], axis=1).astype(np.float32)
         if arrays is np:
             parts = np.array_split(queries, len(scaled) * len(fitted) // _PAIRS_AT_ONCE + 1)
-            kth = np.concatenate([self._kth(part @ fitted.T) for part in parts])
+            lanes = (np.array_split(part @ fitted.T, cpu_lanes()) for part in parts)
+            kth = np.concatenate([one for rows in lanes for one in threads().map(self._kth, rows)])
         else:
             nearest = jax.lax.top_k(-jax.lax.stop_gradient(queries) @ fitted.T, self.k)[1]
             kth = (queries * fitted[nearest[:, -1]]).sum(axis=1)
