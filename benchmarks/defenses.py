@@ -89,7 +89,7 @@ def masking():
 
 
 def certificates():
-    header("Recipe | Threat | Images | Clean | Certified | Attacked | Both | Seconds to train")
+    header("Recipe | Threat | Images | Clean | Certified | Attacked | Both")
     training, test = load("mnist_train"), load("mnist_test")
     for recipe, threat, count, wrapper, attacks in (
         (
@@ -108,7 +108,7 @@ def certificates():
         run = advbench.evaluate(model, test.subset(count), threat=threat, **options)
         accuracies = map(percent, (run.clean_accuracy, run.certified_accuracy, run.robust_accuracy))
         both = (run.clean.table["certified"] & run.broken).sum()
-        row(f"`{recipe}`", threat, count, *accuracies, both, f"{model.training['seconds']:.0f}")
+        row(f"`{recipe}`", threat, count, *accuracies, both)
 
 
 def cifar():
@@ -122,19 +122,17 @@ def separation(title, model, detectors, count=2000, **options):
     run = advbench.evaluate(model, load("cifar10_test").subset(count), **settings, **options)
     for name in run.clean.ood:
         areas = (f"{found[name].auroc:.3f}" for found in run.outliers.values())
-        seconds = f"{model.training['seconds']:.0f}" if model.training else "–"
         row(
             title,
             percent(run.clean_accuracy),
             f"{run.clean.calibration.ece:.3f}",
             f"`{name}`",
             *areas,
-            seconds,
         )
 
 
 def _separation_header():
-    header("Model | Accuracy | ECE | Detector | SVHN | CIFAR-100 | Seconds to train")
+    header("Model | Accuracy | ECE | Detector | SVHN | CIFAR-100")
 
 
 def recipes():

@@ -1,8 +1,9 @@
 """A model under attack: searches, checks, and the count of every pass."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
+from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
 from typing import Any
@@ -46,6 +47,7 @@ class Engine:
         self.on_progress: Callable[[int, int], Any] = lambda done, total: None
         self.offers = model.offers
         self._machines: dict[Any, Machine] = {}
+        self._inner: list[Engine | None] = []  # once it has been looked for
         self.backward_passes = 0
         self.outputs: str | None = None  # "logits", "probabilities" or "labels", after `first_pass`
         self.noise = 0.0  # standard deviation of the logits between passes
@@ -133,6 +135,28 @@ class Engine:
             self.noise = float(np.sqrt((change**2).mean() / 2))
         predictor.random |= self.noise > 0
         return predictor(x, seeds) if predictor.random else Outputs(logits, features)
+
+    def inner(self, x: np.ndarray, ids: np.ndarray) -> "Engine | None":
+        """An engine for the model up to a softmax that further layers follow, if it has one."""
+        if not self._inner:
+            hidden = self.anatomy is not None and self.anatomy.may_hide_softmax and self.draws == 1
+            part = self.function.up_to_softmax(self.params, x) if hidden else None
+            model = part and replace(self.model, function=part, params=self.params)
+            self._inner = [
+                model and Engine(model, self.threat, x.shape[1:], self.examples, self.seed)
+            ]
+            if self._inner[0] is not None:
+                self._inner[0].first_pass(x, ids)
+                self._inner[0]._inner = [None]
+        return self._inner[0]
+
+    @contextmanager
+    def counting(self, other: "Engine") -> Iterator[None]:
+        """Counts the other's passes as its own."""
+        forward, backward = other.forward_passes, other.backward_passes
+        yield
+        self._search_rows += other.forward_passes - forward
+        self.backward_passes += other.backward_passes - backward
 
     def predict(self, x: np.ndarray, ids: np.ndarray) -> Outputs:
         return self._predictor(x, example_seeds(self.seed, ids))

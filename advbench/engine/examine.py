@@ -52,7 +52,9 @@ def _trace(function: Function, params: Any, shape: tuple[int, ...]) -> tuple[Fun
     # Its outputs are taken for logits until the clean pass shows otherwise.
     columns = traced.out_avals[0].shape[1]
     function = replace(function, outputs="logits", columns=columns, fingerprint=digest.digest())
-    return function, Anatomy(activations, any(name in BLOCKERS for name in names), platform())
+    return function, Anatomy(
+        activations, any(name in BLOCKERS for name in names), platform(), 0, "exp" in names
+    )
 
 
 class NoGradients(InputError):

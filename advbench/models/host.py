@@ -21,6 +21,7 @@ class Anatomy(NamedTuple):
     blocks_gradients: bool  # it rounds, or stops gradients
     platform: str
     rows: int = 0  # that went through the model to find this out
+    may_hide_softmax: bool = True
 
 
 class Host:
@@ -57,6 +58,10 @@ class Host:
     def examine(self, params: Any, x: np.ndarray) -> tuple["Host", Anatomy | None]:
         """The fastest way to call it on such inputs."""
         return self, None
+
+    def up_to_softmax(self) -> "Host | None":
+        """After `examine`: its part before a softmax that further layers follow, if it has one."""
+        return None
 
     def decoding(self, table: Table) -> "Host | None":
         """The host that turns the codes of this table's text columns back, if it takes text."""
@@ -103,6 +108,9 @@ class Normalised(Host):
     def examine(self, params: Any, x: np.ndarray) -> tuple[Host, Anatomy | None]:
         inner, anatomy = self.inner.examine(params[0], self._scaled(params, x))
         return Normalised(inner), anatomy
+
+    def up_to_softmax(self) -> Host | None:
+        return (inner := self.inner.up_to_softmax()) and Normalised(inner)
 
     def _scaled(self, params: Any, x: Any) -> Any:
         _, mean, std = params

@@ -14,7 +14,7 @@ from advbench.data.photo import Framing
 from advbench.errors import InputError, unknown
 from advbench.metrics.logits import is_top
 from advbench.models.host import Normalised
-from advbench.models.softmax import before_softmax
+from advbench.models.softmax import before_inner_softmax, before_softmax
 
 OUTPUTS = ("logits", "probabilities", "labels")
 VOTE = 10
@@ -50,6 +50,15 @@ class Function:
             lambda p, x: before_softmax(partial(self._forward, p, None), x), params, x
         )
         return self if found is None else replace(self, outputs="logits", unwrapped=True)
+
+    def up_to_softmax(self, params: Any, x: Any) -> "Function | None":
+        """The part before a softmax over the classes that further layers follow, if there is one."""
+        if not self.traceable:
+            host = self.apply.up_to_softmax()
+            return host and Function(host, traceable=False)
+        apply = _UpToSoftmax(self)
+        found = not self.keyed and jax.eval_shape(apply, params, x) is not None
+        return Function(apply, traceable=True) if found else None
 
     def _forward(self, params: Any, keys: Any, x: Any) -> tuple[Any, Any]:
         if self.keyed:
@@ -120,6 +129,15 @@ class Function:
             columns=columns,
             outputs="probabilities" if self.outputs == "probabilities" else found,
         )
+
+
+@dataclass(frozen=True)
+class _UpToSoftmax:
+    whole: Function
+
+    def __call__(self, params: Any, x: Any) -> Any:
+        forward = partial(self.whole._forward, params, None)
+        return before_inner_softmax(forward, x, skipped=int(self.whole.unwrapped))
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,6 +97,8 @@ class Torch(Host):
     transposes: bool = True  # the module takes images channels-first
     channels_last: bool = True  # in memory, which is faster; `Tensor.view` can forbid it
     ends_in_softmax: bool = False
+    hides_softmax: bool = False  # Further layers follow one.
+    cut: bool = False  # It ends before that one.
     edits: bool = True  # its input, in place, which autograd allows only on a copy
     faster: torch.nn.Module | None = field(default=None, repr=False)
 
@@ -151,7 +153,7 @@ class Torch(Host):
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         try:
             tensor = self._tensor(module.to(memory_format=layout), x)
-            _, _, watcher = self._watch(module, tensor)
+            scores, _, watcher = self._watch(module, tensor)
         except RuntimeError:
             if self.channels_last:
                 return replace(self, channels_last=False).examine(module, x)
@@ -165,7 +167,16 @@ class Torch(Host):
 
         faster, edits = faster_copy(module, run), tensor._version > 0
         anatomy = Anatomy(activations, watcher.blocked, tensor.device.type, sum(rows))
-        return replace(self, ends_in_softmax=watcher.unwrapped, edits=edits, faster=faster), anatomy
+        return replace(
+            self,
+            ends_in_softmax=watcher.unwrapped,
+            hides_softmax=watcher.before_inner_softmax(scores) is not None,
+            edits=edits,
+            faster=faster,
+        ), anatomy
+
+    def up_to_softmax(self) -> "Torch | None":
+        return replace(self, cut=True) if self.hides_softmax else None
 
     def _tensor(self, module: torch.nn.Module, x: np.ndarray) -> torch.Tensor:
         weights = (weight for weight in module.parameters() if weight.is_floating_point())
@@ -199,7 +210,7 @@ class Torch(Host):
         self, module: torch.nn.Module, tensor: torch.Tensor, relaxation: Relaxation | None
     ) -> torch.Tensor:
         module = module if self.faster is None else self.faster
-        if relaxation is None and not self.ends_in_softmax:  # Watching costs time.
+        if relaxation is None and not (self.ends_in_softmax or self.cut):  # Watching costs time.
             return unpack(module(tensor))[0]
         return self._watch(module, tensor, relaxation)[0]
 
@@ -208,7 +219,9 @@ class Torch(Host):
     ) -> tuple[torch.Tensor, Any, Watcher]:
         with Watcher(len(tensor), relaxation) as watcher:
             scores, features = unpack(module(tensor))
-        return watcher.before_softmax(scores), features, watcher
+        logits = watcher.before_softmax(scores)
+        inner = watcher.before_inner_softmax(logits) if self.cut else None
+        return logits if inner is None else inner, features, watcher
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

@@ -21,6 +21,7 @@ class Watcher(TorchFunctionMode):
         self._rows, self._relaxation = rows, relaxation
         self._softmax: tuple[Any, Any] = None, None  # the last one's output and input
         self.features: Tensor | None = None  # the input of the last linear layer
+        self.softmaxed: list[Tensor] = []  # the input of each softmax
         self.activations = 0
         self.blocked = self.unwrapped = False
 
@@ -29,6 +30,10 @@ class Watcher(TorchFunctionMode):
         output, logits = self._softmax
         self.unwrapped = scores is output
         return logits if self.unwrapped else scores
+
+    def before_inner_softmax(self, logits: Tensor) -> Tensor | None:
+        inner = (one for one in reversed(self.softmaxed) if one is not logits)
+        return next((one for one in inner if one.shape == logits.shape), None)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -51,6 +56,7 @@ class Watcher(TorchFunctionMode):
             self.features = x if name == "linear" else None
         elif _gives_probabilities(name, x, args, kwargs):
             self._softmax = result, x
+            self.softmaxed.append(x)
         elif name in _RESHAPES and x is self._softmax[0] and result.shape == x.shape[:1]:
             self._softmax = result, self._softmax[1]
         elif name.endswith("_") and any(x is part for part in self._softmax):

@@ -1,4 +1,4 @@
-"""Reads the logits of a JAX model from before its final softmax or sigmoid.
+"""Reads the logits of a JAX model from before a softmax or a final sigmoid.
 
 A saturated softmax returns exact zeros, whose logarithms carry no gradient and no score.
 """
@@ -25,6 +25,22 @@ def before_softmax(forward: Forward, x: Array) -> tuple[Array, Any] | None:
         traced.jaxpr.replace(outvars=[logits, *features]), traced.consts, x
     )
     return outputs[0].reshape(scores.aval.shape), outputs[1] if features else None
+
+
+def before_inner_softmax(forward: Forward, x: Array, skipped: int) -> Array | None:
+    """The input of the last softmax that is shaped like the scores, but for `skipped` later ones."""
+    traced = inlined(forward, x)
+    jaxpr = traced.jaxpr
+    found = [
+        logits
+        for operation in jaxpr.eqns
+        if operation.primitive.name in ("div", "custom_jvp_call")
+        and operation.outvars[0].aval.shape == jaxpr.outvars[0].aval.shape
+        and (logits := _source(jaxpr, operation.outvars[0])) is not None
+    ]
+    if len(found) <= skipped:
+        return None
+    return jax.core.eval_jaxpr(jaxpr.replace(outvars=[found[-1 - skipped]]), traced.consts, x)[0]
 
 
 def _source(jaxpr: Any, scores: Any) -> Any:

@@ -55,6 +55,9 @@ class Wrapped(Host):
         inner, anatomy = self.inner.examine(params, bridge.call(*self._given(x)))
         return replace(self, inner=inner), anatomy
 
+    def up_to_softmax(self) -> Host | None:
+        return (inner := self.inner.up_to_softmax()) and replace(self, inner=inner)
+
     def _given(self, x: np.ndarray) -> tuple[Any, Any, None, Any]:
         words = self.generator and self.generator.integers(2**32, size=(len(x), 2), dtype=np.uint32)
         return _changed, self.change, None, (x, words)

@@ -40,7 +40,8 @@ class Naive(Strategy):
         if bare is None:
             hunt.attack(_Textbook(self.steps), everyone, hunt.verdict_only)
         else:
-            points = bare.search(_Textbook(self.steps), hunt.problems, stop_early=False).point
+            with hunt.engine.counting(bare):
+                points = bare.search(_Textbook(self.steps), hunt.problems, stop_early=False).point
             hunt.search(Try(), everyone, plan=points)
 
     def explain(self, findings: Findings) -> list[str]:

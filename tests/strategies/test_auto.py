@@ -7,7 +7,7 @@ import pytest
 
 import advbench
 from advbench.strategies.auto import policy
-from tests.helpers import Linear, assets, linear_apply, public_data, trained, truth
+from tests.helpers import Linear, assets, extra, linear_apply, public_data, trained, truth
 
 
 def verdict(model, data, threat, attack="auto"):
@@ -204,3 +204,30 @@ def test_thorough_finds_what_only_an_exact_solver_had_found():
         model, x[hard], y[hard], threat="linf:0.3", attacks="auto:effort=thorough"
     )
     assert run.broken.sum() >= 5
+
+
+@pytest.mark.parametrize("kind", ["jax", "torch"])
+def test_a_misleading_head_behind_a_softmax_does_not_hide_breaks(kind):
+    case = Linear(examples=40)
+    radius = case.splitting_radius("linf")
+
+    def head(logits, softmax):
+        """It keeps the top class, and is flat wherever the softmax is sure."""
+        return softmax(8 * softmax(1e5 * logits))
+
+    if kind == "jax":
+        model = advbench.from_jax(
+            lambda p, x: head(linear_apply(p, x), jax.nn.softmax), case.params
+        )
+    else:
+        torch = extra("torch")
+
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                logits = x.movedim(1, -1).flatten(1) @ torch.tensor(case.w) + torch.tensor(case.b)
+                return head(logits, lambda z: z.softmax(1))
+
+        model = Net()
+    run = case.evaluate(model, threat=f"linf:{radius}", verdict_only=True)
+    assert np.array_equal(run.robust, case.distances("linf") > radius)
+    assert any("follow a softmax" in note for note in run["auto"].notes)

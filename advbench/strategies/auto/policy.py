@@ -100,6 +100,7 @@ class Auto(Strategy):
         for boost in effort.boosts:
             _narrow_down(contest, boost)
         trust.check_gradients(hunt, contest)
+        trust.check_inside(hunt, self)
         _transfer(hunt)
         _marathon(contest, effort.marathon)
         for failed in range(WIDENINGS + 1):

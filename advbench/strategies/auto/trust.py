@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from advbench.attacks.base import Method
 from advbench.attacks.climb import Climb
 from advbench.strategies.auto import blind
 from advbench.strategies.auto.contest import WAVE, Contest, make_plan
 from advbench.strategies.auto.heats import Heat
 from advbench.strategies.base import Hunt
-from advbench.strategies.context import Findings
+from advbench.strategies.context import Context, Findings
 
 SATURATING_LEAD = 50
+_ONWARDS = Heat(10, 0.3, 0.05)
 
 _SEARCHED = "A black-box search took over"
 SYMPTOMS = {
@@ -21,6 +23,10 @@ SYMPTOMS = {
     "blocked": (
         "Gradients are masked: rounding or stop_gradient in the model makes them zero or weak. "
         "The search passed gradients straight through those operations."
+    ),
+    "hidden": (
+        "Further layers follow a softmax inside the model, which can mask gradients. The part "
+        "before it was attacked too, and that broke {} more example(s)."
     ),
     "zero": f"Gradients are masked: they were zero on {{}} example(s). {_SEARCHED} on each.",
     "faulty": f"Gradients were NaN or infinite on {{}} example(s). {_SEARCHED} on each.",
@@ -69,6 +75,30 @@ def check_gradients(hunt: Hunt, contest: Contest) -> None:
     blind.search(hunt, np.flatnonzero(zero | faulty), blind.by_scores(hunt.problems))
     contest.withdraw(np.flatnonzero(zero | faulty))
     best.faulty[check_scores(hunt)] = True
+
+
+def check_inside(hunt: Hunt, search: Method) -> None:
+    """A softmax flattens what follows it. Points that fool the part before it may fool the whole."""
+    rows = hunt.survivors
+    jobs = hunt.problems.take(rows)
+    if not rows.size or (inner := hunt.engine.inner(jobs.original[:16], jobs.id[:16])) is None:
+        return
+    with hunt.engine.counting(inner):
+        logits = inner.predict(jobs.original, jobs.id).logits
+        agrees = logits.argmax(axis=1) == jobs.goal.label
+        if agrees.mean() < 0.5:  # That softmax is not over the classes.
+            return
+        part = Hunt(
+            inner, jobs._replace(logits=logits).take(agrees), Context(False, hunt.context.sample)
+        )
+        part.run(search)
+    rows = rows[agrees]
+    hunt.search(
+        Climb(),
+        rows,
+        plan=make_plan(part.best.point, np.full(len(rows), -1), [_ONWARDS] * len(rows)),
+    )
+    hunt.findings["hidden"] += int(hunt.best.broken[rows].sum())
 
 
 def check_scores(hunt: Hunt) -> np.ndarray:
