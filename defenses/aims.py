@@ -149,8 +149,6 @@ class Unsure(Confident):
 
 
 class Miscalibrate(Confident):
-    """Sure when wrong and unsure when right (Emde et al. 2024)."""
-
     name = "miscalibrate"
     title = "sure when wrong, unsure when right"
 

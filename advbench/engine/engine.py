@@ -141,13 +141,12 @@ class Engine:
         if not self._inner:
             hidden = self.anatomy is not None and self.anatomy.may_hide_softmax and self.draws == 1
             part = self.function.up_to_softmax(self.params, x) if hidden else None
-            model = part and replace(self.model, function=part, params=self.params)
-            self._inner = [
-                model and Engine(model, self.threat, x.shape[1:], self.examples, self.seed)
-            ]
-            if self._inner[0] is not None:
-                self._inner[0].first_pass(x, ids)
-                self._inner[0]._inner = [None]
+            self._inner = [None]
+            if part is not None:
+                model = replace(self.model, function=part, params=self.params)
+                inner = Engine(model, self.threat, x.shape[1:], self.examples, self.seed)
+                inner.first_pass(x, ids)
+                self._inner, inner._inner = [inner], [None]
         return self._inner[0]
 
     @contextmanager

@@ -11,7 +11,7 @@ from advbench.attacks.base import Attack, Method
 from advbench.data import Data, Inputs
 from advbench.defenses.certificates.certifier import Certifier
 from advbench.engine import Engine
-from advbench.errors import InputError
+from advbench.errors import InputError, listed
 from advbench.evaluation import intake
 from advbench.evaluation.clean import clean_pass, sample_pass
 from advbench.evaluation.diagnosis import diagnose
@@ -31,7 +31,7 @@ from advbench.strategies import Strategy
 from advbench.strategies.context import Context, planned
 
 SHOWN = 4  # broken examples per attack whose originals are kept for the report
-_COMPILING_SECONDS, _STEP_SECONDS_PER_VALUE = 2, 4e-9
+_COMPILING_SECONDS, _STEP_SECONDS_PER_VALUE, _SETS = 2, 4e-9, 75
 
 
 class Job:
@@ -99,12 +99,13 @@ class Job:
             return
         problems = engine.blank_problem(inputs.shape, self._goal.target is not None)
         work = sum(method.work(problems, engine.offers) for method in methods)
+        shifted = sum(_SETS if one == "all" else 5 for one in listed(request.corruptions))
         aims = sum(request.pursuits_of(*goal) for goal in request.goals)
         again = sum(
             min(one.work(problems, engine.offers), 100 if isinstance(one, Strategy) else np.inf)
             for one in request.pursuers(methods)
         )
-        passes = len(inputs) * (1 + self._accuracy * (1 + work) + aims * again)
+        passes = len(inputs) * (1 + self._accuracy * (1 + work) + aims * again + shifted)
         row = engine.row_seconds + _STEP_SECONDS_PER_VALUE * np.prod(inputs.shape)
         seconds = _COMPILING_SECONDS + passes * row * engine.draws
         announce(

@@ -19,7 +19,7 @@ from advbench.metrics.calibration import squared_errors
 from advbench.store.scores import FLAGGED, OOD, TEMPERED, Table, concatenated
 
 FOLDS = 5
-_MOST_NEIGHBOURS = 10_000  # for cross-fitting, whose cost would grow as the square of the set
+_MOST_NEIGHBOURS = 5000  # for cross-fitting, whose cost would grow as the square of the set
 _MOST_LOGITS = 2**24  # that a set's table keeps
 _TEMPERATURE_EXAMPLES = 10_000
 

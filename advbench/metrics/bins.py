@@ -67,7 +67,8 @@ def sweep(confidence: np.ndarray, correct: np.ndarray) -> Reliability:
     """Adds bins of equal size for as long as their accuracies do not fall."""
     diagram = equal_mass(confidence, correct)
     kept = diagram(1)
-    for bins in range(2, min(len(confidence), MOST_BINS) + 1):
+    mixed = 0 < kept.accuracy[0] < 1  # Otherwise any number of bins gives the same error.
+    for bins in range(2, min(len(confidence), MOST_BINS) + 1) if mixed else ():
         finer = diagram(bins)
         if (np.diff(finer.accuracy[finer.count > 0]) < 0).any():
             break

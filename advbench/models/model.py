@@ -52,7 +52,7 @@ class Function:
         return self if found is None else replace(self, outputs="logits", unwrapped=True)
 
     def up_to_softmax(self, params: Any, x: Any) -> "Function | None":
-        """The part before a softmax over the classes that further layers follow, if there is one."""
+        """The part before a softmax over the classes that further layers follow, if any."""
         if not self.traceable:
             host = self.apply.up_to_softmax()
             return host and Function(host, traceable=False)

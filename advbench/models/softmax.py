@@ -28,7 +28,7 @@ def before_softmax(forward: Forward, x: Array) -> tuple[Array, Any] | None:
 
 
 def before_inner_softmax(forward: Forward, x: Array, skipped: int) -> Array | None:
-    """The input of the last softmax that is shaped like the scores, but for `skipped` later ones."""
+    """The input of the last softmax that is shaped like the scores, after `skipped` ones."""
     traced = inlined(forward, x)
     jaxpr = traced.jaxpr
     found = [

@@ -1,4 +1,4 @@
-"""Radial units on top of a trained network (Vidnerová and Neruda 2017). They mask gradients."""
+"""Radial units on top of a trained network (after Vidnerová). They mask gradients."""
 
 from dataclasses import dataclass
 from typing import Any

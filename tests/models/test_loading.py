@@ -3,6 +3,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from advbench import InputError, load_model
+from tests.helpers import Linear
 
 SOURCE = """
 import numpy as np
@@ -59,3 +60,13 @@ def test_weights_must_fit_exactly(file, weights, message):
 def test_a_bad_model_is_refused(file, suffix, options, message):
     with pytest.raises(InputError, match=message):
         load_model(f"{file.parent}{suffix}", **options)
+
+
+def test_a_folder_as_version_0_2_wrote_it_loads(tmp_path):
+    case = Linear(shape=(5,), classes=3)
+    save_file({"fc.kernel": case.w, "fc.bias": case.b}, tmp_path / "weights.safetensors")
+    (tmp_path / "model.json").write_text(
+        '{"format_version": 1, "network": "linear", "input_shape": [5], "classes": 3, '
+        '"class_names": null, "feature_names": null, "training": {"recipe": "plain", "loss": 1}}'
+    )
+    assert case.evaluate(load_model(tmp_path), threat="linf:0").clean_accuracy == 1

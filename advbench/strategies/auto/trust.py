@@ -78,7 +78,7 @@ def check_gradients(hunt: Hunt, contest: Contest) -> None:
 
 
 def check_inside(hunt: Hunt, search: Method) -> None:
-    """A softmax flattens what follows it. Points that fool the part before it may fool the whole."""
+    """A softmax flattens what follows it. What fools the part before it may fool the whole."""
     rows = hunt.survivors
     jobs = hunt.problems.take(rows)
     if not rows.size or (inner := hunt.engine.inner(jobs.original[:16], jobs.id[:16])) is None:
