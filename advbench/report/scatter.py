@@ -34,4 +34,6 @@ def scatter(across: str, x: np.ndarray, table: dict[str, np.ndarray]) -> Scatter
     }
     shown = evenly(len(x), _DOTS)
     dots, dropped = placed(np.c_[x, table["target"]][shown]), table["dropped"][shown]
-    return Scatter(across, np.linspace(ends[0], ends[1], 5), dots[~dropped], dots[dropped], lines)
+    grain = 10 ** np.floor(np.log10(np.maximum(ends[1] - ends[0], 1e-300)) - 2)
+    ticks = np.round(np.linspace(ends[0], ends[1], 5) / grain) * grain + 0.0
+    return Scatter(across, ticks, dots[~dropped], dots[dropped], lines)
