@@ -15,7 +15,7 @@ from advbench.data import as_data
 from advbench.data.labels import one_each
 from advbench.data.photo import Photos
 from advbench.defenses.certificates.certifier import certifier
-from advbench.defenses.wrappers import choose_wrappers, defended
+from advbench.defenses.wrappers import choose_wrappers, defended, require_images
 from advbench.engine import Engine
 from advbench.errors import InputError, require_count
 from advbench.evaluation import intake
@@ -127,6 +127,8 @@ def evaluate(
         known_outliers=known_outliers,
         outliers=outliers,
         detectors=detectors,
+        encoder=encoder,
+        watchers=watchers,
         goals=goals,
         corruptions=corruptions,
         recall=recall,
@@ -140,18 +142,16 @@ def evaluate(
     suited = [
         intake.suited(intake.described(one, data, classes, size, crop), data) for one in models
     ]
-    model, inputs = suited[0]
+    inputs = suited[0][1]
     one_each(data.y, len(inputs))
     freedom = Freedom(bounds, ranges, budgets, frozen)
     allowed = freedom.threat(threat, inputs)
     inputs = inputs.within(allowed.lower, allowed.upper)
-    if any(one.images_only for one in defences) and not (
-        len(inputs.shape) == 3 and inputs.holds_pixels
-    ):
-        raise InputError("These wrappers are for images with channels, in [0, 1]. Leave them out.")
+    if any(one.images_only for one in defences):
+        require_images(inputs)
     bare, others = joined([model for model, _ in suited], allowed, inputs), _models(surrogates)
-    sides = (None if encoder is None else as_model(encoder)), _models(watchers)
-    model = defended(watched(bare, *sides, allowed, inputs) if scored else bare, defences, seed)
+    beside = next(iter(_models(encoder)), None), _models(watchers)
+    model = defended(watched(bare, *beside, allowed, inputs), defences, seed)
     methods = choose_methods(attacks, model, allowed.norm, target is not None, bool(others))
     request.pursuers(methods.values())
     formats = checked_formats(export, inputs, out)

@@ -23,6 +23,8 @@ class Request:
     known_outliers: Any
     outliers: Mapping[str, Any]
     detectors: dict[str, Detector] | None
+    encoder: Any
+    watchers: Any
     goals: list[tuple[str, str | None]]  # each with its detector, or None for all
     corruptions: Any
     recall: float
@@ -44,13 +46,13 @@ class Request:
 
     def require_scores(self, cause: str) -> None:
         """Refuses whatever needs scores."""
-        sets = {
-            "fit_data": self.fit_data,
-            "held_out": self.held_out,
-            "known_outliers": self.known_outliers,
-        }
-        given = [name for name, value in sets.items() if value is not None]
-        given += [one for one in ("outliers", "detectors", "goals") if getattr(self, one)]
+        single, several = (
+            ("fit_data", "held_out", "known_outliers", "encoder"),
+            ("outliers", "detectors", "goals"),
+        )
+        given = [name for name in single if getattr(self, name) is not None]
+        given += [name for name in several if getattr(self, name)]
+        given += ["watchers"] if listed(self.watchers) else []
         if given:
             raise InputError(f"{cause} OOD scores. Leave out {' and '.join(given)}.")
 

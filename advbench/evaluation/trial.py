@@ -177,7 +177,7 @@ class Trial:
 
 
 class AwareTrial:
-    """One pursuit over all blocks. A wrong label that it comes upon counts for the verdict."""
+    """One pursuit over all blocks. A wrong label that it ends on counts for the verdict."""
 
     def __init__(self, pursuit: Pursuit, points: Points) -> None:
         self.name, self._pursuit, self._points, self._cost = pursuit.name, pursuit, points, Cost()

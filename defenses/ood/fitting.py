@@ -147,6 +147,8 @@ class Fitting:
 
     def _whitening(self, covariance: np.ndarray) -> np.ndarray:
         """The floor keeps it finite with a constant feature, or fewer examples than features."""
-        variances, directions = np.linalg.eigh(covariance)
         least = FLOOR * (self.moments.total.diagonal().mean() or 1)
+        if len(self) <= self.width:  # It is singular anyway, and a ridge is many times cheaper.
+            return np.linalg.inv(np.linalg.cholesky(covariance + least * np.eye(self.width))).T
+        variances, directions = np.linalg.eigh(covariance)
         return directions / np.sqrt(np.maximum(variances, least))

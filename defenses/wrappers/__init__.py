@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from advbench.data import Inputs
 from advbench.defenses.wrappers.base import WRAPPERS, Wrapper
 from advbench.defenses.wrappers.bit_depth import BitDepth
 from advbench.defenses.wrappers.jpeg import JPEG
@@ -32,6 +33,11 @@ def choose_wrappers(given: Any) -> list[Wrapper]:
     if any(isinstance(one, Smooth) for one in chosen[1:]):
         raise InputError("Smoothing must meet the input first, and once. Put it first.")
     return chosen
+
+
+def require_images(inputs: Inputs) -> None:
+    if len(inputs.shape) != 3 or not inputs.holds_pixels:
+        raise InputError("These wrappers are for images with channels, in [0, 1]. Leave them out.")
 
 
 def defended(model: Model, wrappers: list[Wrapper], seed: int) -> Model:

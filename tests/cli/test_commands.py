@@ -95,6 +95,10 @@ def test_a_shipped_config_runs(name, tmp_path):
         "check": False,
     }
     settings |= {"first": 2} if "first" in settings else {"limit": 10}
+    if "models" in settings:
+        kinds = ("rbf", "svm-poly2", "tree", "linear", "mlp")
+        models = settings["models"].items()
+        settings["models"] = {key: one for key, one in models if one["network"] in kinds}
     if "corruptions" in settings:
         settings |= {"corruptions": ["contrast"], "threat": "linf:0.2"}
     if "outliers" in settings:

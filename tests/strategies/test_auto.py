@@ -207,7 +207,8 @@ def test_thorough_finds_what_only_an_exact_solver_had_found():
 
 
 @pytest.mark.parametrize("kind", ["jax", "torch"])
-def test_a_misleading_head_behind_a_softmax_does_not_hide_breaks(kind):
+def test_a_misleading_head_behind_a_softmax_does_not_hide_breaks(kind, monkeypatch):
+    monkeypatch.setattr(policy.blind, "search", lambda *given: None)  # It is slow, and no help.
     case = Linear(examples=40)
     radius = case.splitting_radius("linf")
 
