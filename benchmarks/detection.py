@@ -16,8 +16,12 @@ def case_of(model, name, count):
     return Case(model, f"{name}.npz", "linf:0", 0, count)
 
 
-def our_scores(model):
+def our_scores(model, as_jax):
     import advbench
+
+    case = case_of(model, *FIT)
+    model_under_test = case.ours(features=True) if as_jax else case.theirs()[0]
+    import advbench.evaluation  # Imports are not timed.
 
     fit, (x, y), (outliers, _) = (case_of(model, *one).arrays() for one in (FIT, *SCORED))
     options = {
@@ -26,9 +30,7 @@ def our_scores(model):
         "fit_data": fit,
         "outliers": {"svhn": outliers},
     }
-    run, seconds = timed(
-        advbench.evaluate, case_of(model, *FIT).ours(features=True), x, y, **options
-    )
+    run, seconds = timed(advbench.evaluate, model_under_test, x, y, **options)
     found = run.outliers["svhn"].items()
     return {name: np.r_[one.clean, one.scores] for name, one in found}, seconds
 
@@ -73,11 +75,13 @@ def their_scores(model, shared):
 
 
 def detectors():
-    header("Model | Its seconds | In one pass | Ours | Sooner | Gap in score | In AUROC")
+    header(
+        "Model | Its seconds | In one pass | Ours in JAX | On its module | Sooner | Gap in score | In AUROC"
+    )
     from advbench.metrics import auroc
 
     for model in MODELS:
-        ours, seconds = isolated(our_scores, model)
+        (ours, seconds), (_, in_jax) = (isolated(our_scores, model, one) for one in (False, True))
         (_, apart), (theirs, together) = (
             isolated(their_scores, model, one) for one in (False, True)
         )
@@ -92,7 +96,7 @@ def detectors():
             ", ".join(f"{name} {gap:.0e}" for name, gap in gaps.items() if gap > 1e-5)
             or "below 1e-05"
         )
-        times = (f"{one:.1f}" for one in (apart, together, seconds))
+        times = (f"{one:.1f}" for one in (apart, together, in_jax, seconds))
         row(model, *times, f"{apart / seconds:.1f}×", worst, f"{np.ptp(areas, axis=0).max():.0e}")
 
 
