@@ -76,7 +76,7 @@ def their_scores(model, shared):
 
 def detectors():
     header(
-        "Model | Its seconds | In one pass | Ours in JAX | On its module | Sooner | Gap in score | In AUROC"
+        "Model | Its seconds | In one pass | Ours, JAX | Ours | Sooner | Gap in score | In AUROC"
     )
     from advbench.metrics import auroc
 

@@ -154,6 +154,7 @@ def art_attack(name, **settings):
         from art.attacks import evasion
 
         module.register_forward_pre_hook(lambda _, given: given[0].float())  # Some send doubles.
+        module = torch.nn.Sequential(module)  # ART calls the layers of this one by one.
         made = getattr(evasion, name)(_art_model(module, x), verbose=False, **settings)
         return torch.from_numpy(made.generate(x.numpy(), np.eye(10)[y])).float()
 
