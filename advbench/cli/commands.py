@@ -6,7 +6,26 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from advbench.errors import InputError, parse_number
+from advbench.cli.options import (
+    DataName,
+    Drop,
+    FitData,
+    Label,
+    Mean,
+    ModelName,
+    Out,
+    Outliers,
+    Seed,
+    Size,
+    Std,
+    Target,
+    ThreatText,
+    Weights,
+    bound,
+    names,
+    numbers,
+    pairs,
+)
 
 app = typer.Typer(
     help="Attack a classifier, then measure its calibration and OOD scores.",
@@ -16,26 +35,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-ModelName = Annotated[
-    str, Option(help="file.py:name, an .onnx or .skops file, a timm name, or a folder from train.")
-]
-DataName = Annotated[
-    str,
-    Option(help="Class folders, an .npz, .csv or .parquet file, tfds:NAME or digits:test."),
-]
-ThreatText = Annotated[str, Option(help="linf:8/255, l2:0.5, l1:12, l0:40, spatial:30,3, patch:8.")]
-Out = Annotated[Path, Option(help="The folder to write. Nothing in it is overwritten.")]
-Weights = Annotated[str | None, Option(help="A safetensors file or a PyTorch state dict.")]
-Mean = Annotated[str | None, Option(help="Normalise inside the model: 0.485,0.456,0.406.")]
-Std = Annotated[str | None, Option(help="Goes with --mean.")]
-Target = Annotated[str | None, Option(help="The class to reach, by index or name.")]
-Seed = Annotated[int, Option(help="Decides every random draw.")]
-Size = Annotated[str | None, Option(help="Scale image files to this size: 224 or 32x48.")]
-Label = Annotated[str | None, Option(help="A table's column of labels.")]
-FitData = Annotated[str | None, Option(help="Data to fit the detectors on.")]
-Outliers = Annotated[list[str] | None, Option(help="Outliers to score; may be repeated.")]
-Drop = Annotated[list[str] | None, Option(help="A table's columns that are no features: id,date.")]
 
 
 @app.command()
@@ -139,8 +138,8 @@ def evaluate(
         model,
         attacks=attack or None,
         weights=weights,
-        mean=_numbers("--mean", mean),
-        std=_numbers("--std", std),
+        mean=numbers("--mean", mean),
+        std=numbers("--std", std),
         limit=limit,
         first=first,
         target=target,
@@ -149,11 +148,11 @@ def evaluate(
         outliers=outliers or [],
         held_out=held_out,
         detectors=detector or None,
-        goals=_names(goal),
+        goals=names(goal),
         corruptions=[
             one
             for text in corruptions or ()
-            for one in ([text] if Path(text).is_dir() else _names([text]))
+            for one in ([text] if Path(text).is_dir() else names([text]))
         ],
         members=member or [],
         wrappers=wrapper or None,
@@ -164,16 +163,16 @@ def evaluate(
         recall=recall,
         false_alarms=false_alarms,
         features=features,
-        classes=None if classes is None else _names([classes]),
+        classes=None if classes is None else names([classes]),
         size=size,
         crop=crop,
         label=label,
-        drop=_names(drop),
-        bounds=tuple(map(_bound, bounds)),
-        ranges={name: list(map(_bound, ends.split(":"))) for name, ends in _pairs(ranges).items()},
-        budgets=_pairs(budget) or None,
-        frozen=_names(frozen),
-        export=_names(export),
+        drop=names(drop),
+        bounds=tuple(map(bound, bounds)),
+        ranges={name: list(map(bound, ends.split(":"))) for name, ends in pairs(ranges).items()},
+        budgets=pairs(budget) or None,
+        frozen=names(frozen),
+        export=names(export),
         check=check,
         verdict_only=verdict_only,
         seed=seed,
@@ -233,9 +232,9 @@ def fool(
     from advbench.studies.fooling import fooling_images
 
     result = fooling_images(
-        load_model(model, weights, _numbers("--mean", mean), _numbers("--std", std)),
-        None if shape is None else list(map(int, _numbers("--shape", shape) or ())),
-        methods=_names(method),
+        load_model(model, weights, numbers("--mean", mean), numbers("--std", std)),
+        None if shape is None else list(map(int, numbers("--shape", shape) or ())),
+        methods=names(method),
         targets=target,
         confidence=confidence,
         queries=queries,
@@ -265,7 +264,7 @@ def attack(
     from advbench.models.loading import load_model
     from advbench.studies.photo import attack_photo
 
-    loaded = load_model(model, weights, _numbers("--mean", mean), _numbers("--std", std))
+    loaded = load_model(model, weights, numbers("--mean", mean), numbers("--std", std))
     show_photo(
         attack_photo(
             loaded, photo, threat=threat, out=out, attack=attack, target=target, seed=seed
@@ -299,7 +298,7 @@ def train(
     from advbench.studies.train import train
 
     model = train(
-        load_data(data, label=label, drop=_names(drop)),
+        load_data(data, label=label, drop=names(drop)),
         recipe=recipe,
         threat=threat,
         network=network,
@@ -335,7 +334,7 @@ def regress(
     from advbench.data import load_data
     from advbench.studies.regression import regress
 
-    data = load_data(table, label=target, drop=_names(drop))
+    data = load_data(table, label=target, drop=names(drop))
     result = regress(data, network=network, band=band, trim=trim, epochs=epochs, seed=seed, out=out)
     show_regression(result, out / "report.html")
 
@@ -346,24 +345,3 @@ def catalogue() -> None:
     from advbench.cli.tables import show_catalogue
 
     show_catalogue()
-
-
-def _names(lists: list[str] | None) -> list[str]:
-    return [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
-
-
-def _pairs(lists: list[str] | None) -> dict[str, str]:
-    pairs = [item.rpartition("=") for item in _names(lists)]
-    if not all(name for name, _, _ in pairs):
-        raise InputError("Write a budget as COLUMN=2 or COLUMN=5%, and a range as COLUMN=18:99.")
-    return {name.strip(): value for name, _, value in pairs}
-
-
-def _bound(text: str) -> float | str:
-    return text.strip() if text.strip().lower() in ("min", "max") else parse_number("A bound", text)
-
-
-def _numbers(name: str, text: str | None) -> list[float] | None:
-    if text is None:
-        return None
-    return [parse_number(name, part) for part in text.strip("[]() ").replace(",", " ").split()]
